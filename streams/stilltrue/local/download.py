@@ -1,0 +1,69 @@
+"""Fetching Kafka from Maven Central and Redis from conda-forge. Only a cold cache imports this."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from zipfile import is_zipfile
+
+import rattler
+from jgo.constants import MAVEN_CENTRAL_URL
+from jgo.maven import Artifact, MavenContext
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+REPOSITORY = MAVEN_CENTRAL_URL
+CHANNEL = "conda-forge"
+
+LOGGER = "org.slf4j:slf4j-simple:1.7.36"  # Kafka's jars bring none, and would log nothing
+
+
+def fetch_kafka(version: str, staging: Path) -> Path:
+    """Return a folder with every jar that Kafka needs."""
+    folder = staging / "jars"
+    folder.mkdir()
+    with _progress() as progress, ThreadPoolExecutor(8) as pool:
+        task = progress.add_task(f"Kafka {version}", total=None)
+        jars = _resolve([f"org.apache.kafka:kafka_2.13:{version}", LOGGER], staging / "maven")
+        for jar in progress.track(pool.map(_fetch_jar, jars), len(jars), task_id=task):
+            jar.rename(folder / jar.name)
+    return folder
+
+
+def fetch_redis(version: str, staging: Path) -> Path:
+    """Return a conda environment with Redis. Its libraries are found by relative paths."""
+    folder = staging / "environment"
+    # On a thread of its own, because the caller's may already run an event loop.
+    with _progress() as progress, ThreadPoolExecutor(1) as pool:
+        task = progress.add_task(f"Redis {version}", total=None)
+        pool.submit(asyncio.run, _install(f"redis-server {version}.*", folder, staging)).result()
+        progress.update(task, total=1, completed=1)
+    return folder
+
+
+def _resolve(coordinates: list[str], repository: Path) -> list[Artifact]:
+    maven = MavenContext(repo_cache=repository, remote_repos={"central": REPOSITORY}, timeout=60)
+    named, implied = maven.resolver.resolve([maven.create_dependency(c) for c in coordinates])
+    needed = [*named, *(each for each in implied if each.scope in ("compile", "runtime"))]
+    return [each.artifact for each in needed]
+
+
+def _fetch_jar(artifact: Artifact) -> Path:
+    jar: Path = artifact.resolve()
+    if not is_zipfile(jar):  # jgo keeps whatever came, a proxy's error page included
+        raise ValueError(f"{jar.name} arrived damaged")
+    return jar
+
+
+async def _install(spec: str, folder: Path, cache: Path) -> None:
+    records = await rattler.solve(
+        [CHANNEL],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, folder, cache_dir=cache / "packages", show_progress=False)
+
+
+def _progress() -> Progress:
+    columns = "Downloading {task.description} (once)", BarColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=Console(stderr=True), redirect_stdout=False)

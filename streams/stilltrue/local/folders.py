@@ -1,0 +1,20 @@
+"""Where downloads and data live."""
+
+import os
+from pathlib import Path
+
+from stilltrue.local.errors import needs_extra
+
+
+def default_data_dir() -> Path:
+    """The per-user folder for a stack whose data should last."""
+    with needs_extra():
+        from platformdirs import user_data_path
+    return user_data_path("stilltrue")
+
+
+def cache_dir() -> Path:
+    """The per-user folder for downloads, unless STILLTRUE_CACHE names another."""
+    with needs_extra():
+        from platformdirs import user_cache_path
+    return Path(os.environ.get("STILLTRUE_CACHE") or user_cache_path("stilltrue")).resolve()

@@ -1,0 +1,24 @@
+"""A Redis that keeps what it is given."""
+
+from stilltrue.local.cache import redis_program
+from stilltrue.local.ports import HOST
+from stilltrue.local.server import Server
+
+DEFAULTS = {"bind": HOST, "appendonly": "yes", "save": "", "maxmemory-policy": "noeviction"}
+
+
+class RedisServer(Server):
+    """One Redis on loopback. `config` takes the names and values of redis.conf, unquoted."""
+
+    name = "Redis"
+    ready_line = "Ready to accept connections"
+
+    @property
+    def url(self) -> str:
+        return f"redis://{HOST}:{self.port}"
+
+    def _prepare(self) -> list[str]:
+        command = [str(redis_program())]
+        for name, value in {**DEFAULTS, "port": str(self.port), **self.config}.items():
+            command += [f"--{name}", value]
+        return command
