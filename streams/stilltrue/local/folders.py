@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from stilltrue.local.errors import needs_extra
+from stilltrue.local.errors import LocalError, needs_extra
 
 
 def default_data_dir() -> Path:
@@ -11,6 +11,13 @@ def default_data_dir() -> Path:
     with needs_extra():
         from platformdirs import user_data_path
     return user_data_path("stilltrue")
+
+
+def make_data_dir(data: Path) -> None:
+    try:
+        data.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LocalError(f"Cannot keep data in {data}: {error.strerror}.") from error
 
 
 def cache_dir() -> Path:

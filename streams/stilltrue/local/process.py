@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -18,9 +18,10 @@ class Process:
 
     def __init__(self, command: Sequence[str], folder: Path, log: Path) -> None:
         self._log = log
-        with log.open("ab") as output:
+        with log.open("ab") as output, ExitStack() as undo:
             self._log_start = output.tell()
             self._guard = subprocess.Popen(GUARD, stdin=PIPE, process_group=0)
+            undo.callback(self._guard.communicate)  # if the command cannot be run
             self._child = subprocess.Popen(
                 command,
                 cwd=folder,
@@ -29,6 +30,7 @@ class Process:
                 stderr=STDOUT,
                 process_group=self._guard.pid,
             )
+            undo.pop_all()
         self.pid = self._child.pid
 
     @property

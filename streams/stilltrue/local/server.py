@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from stilltrue.local.errors import LocalError
+from stilltrue.local.folders import make_data_dir
 from stilltrue.local.ports import require_free
 from stilltrue.local.process import Process
 
@@ -55,7 +56,7 @@ class Server(ABC):
             raise LocalError(f"{self.name} is already running on port {self.port}.")
         self.kill()  # a server that died by itself leaves its guard
         require_free(self.port, self.name)
-        self.data.mkdir(parents=True, exist_ok=True)
+        make_data_dir(self.data)
         self._process = Process(self._prepare(), self.data, self.log)
 
     def wait_until_ready(self) -> None:

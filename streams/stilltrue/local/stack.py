@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from stilltrue.local.errors import LocalError
+from stilltrue.local.folders import make_data_dir
 from stilltrue.local.kafka import KafkaServer
 from stilltrue.local.ports import free_port, require_free
 from stilltrue.local.redis import RedisServer
@@ -42,7 +43,7 @@ class Stack:
 
 @contextmanager
 def _locked(data: Path) -> Iterator[None]:
-    data.mkdir(parents=True, exist_ok=True)
+    make_data_dir(data)
     with (data / "stack.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
