@@ -1,0 +1,1 @@
+"""What is true: the rules, the engine that runs them, and the stores. Knows no Kafka."""

@@ -1,0 +1,117 @@
+"""Does the work owed, a round at a time. Any worker may claim any job; all are safe to repeat."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TypeVar
+
+from ..rules import names, notices, scrub, work
+from ..rules.erased import pinned
+from ..rules.identity import Key
+from ..rules.table import Reading, Table
+from ..rules.times import NEVER, Instant
+from ..rules.work import Deadline, Erasure, Expire, Job, Look, Purge, Scan, Send
+from ..store.base import SHARDS, Commit, Group
+from . import erasures, scans
+from .clock import floor_ms
+from .engine import Engine
+from .log import Log
+from .transactor import Place
+
+J = TypeVar("J")
+T = TypeVar("T")
+
+CLAIM_MS = 10_000  # after this, a dead worker's jobs go to another
+_SLICE = 250  # connections looked at between two chances for requests to be served
+
+
+class Drain:
+    def __init__(self, engine: Engine, log: Log) -> None:
+        self._engine = engine
+        self._log = log
+
+    async def round(self) -> bool:
+        """Take each job that is due one step further. False if there was none."""
+        now_ms = floor_ms(self._engine.clock())
+        claimed = await self._engine.store.claim(range(SHARDS), now_ms, now_ms + CLAIM_MS)
+        jobs = {shard: list(map(work.decode, some)) for shard, some in claimed.items() if some}
+        await self._send({shard: _of(Send, some) for shard, some in jobs.items()})
+        for shard, some in jobs.items():
+            await self._look(shard, some)
+            await self._expire(shard, _of(Expire, some))
+            for erasure in _of(Erasure, some):
+                await erasures.advance(self._engine, self._log, shard, erasure)
+            if purges := _of(Purge, some):
+                await self._engine.store.purge()
+                await self._commit({shard: [_done(purges)]})
+        return bool(jobs)
+
+    async def _send(self, sends: dict[int, list[Send]]) -> None:
+        if messages := [m for some in sends.values() for send in some for m in send.messages]:
+            await self._log.send(messages)
+            await self._commit({shard: [_done(some)] for shard, some in sends.items() if some})
+
+    async def _look(self, shard: int, jobs: list[Job]) -> None:
+        looks, deadlines = _of(Look, jobs), _of(Deadline, jobs)
+        pages = await scans.next_pages(self._engine.store, shard, _of(Scan, jobs))
+        editions: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
+        for look in looks:
+            editions[look.tenant] += look.editions
+        for deadline in deadlines:  # the look itself moves or removes such a job
+            editions[deadline.tenant].append((deadline.key, NEVER))
+        for tenant, key in (watcher for page in pages for watcher in page.connections()):
+            editions[tenant].append((key, NEVER))
+        for some in _slices(shard, editions):
+            await self._engine.transactor.run(notices.look, _halved, some)
+
+        now_ms = floor_ms(self._engine.clock())
+        groups = [group for page in pages for group in page.done(now_ms)]
+        if groups or looks:
+            await self._commit({shard: [*groups, _done(looks)]})
+
+    async def _expire(self, shard: int, jobs: list[Expire]) -> None:
+        by_tenant: dict[Key, list[Expire]] = defaultdict(list)
+        for job in jobs:
+            by_tenant[job.tenant].append(job)
+        for some in _slices(shard, by_tenant):
+            await self._engine.transactor.run(_remove_text, _halved, some)
+
+    async def _commit(self, groups: dict[int, list[Group]]) -> None:
+        commits = {shard: Commit(some) for shard, some in groups.items()}
+        await self._engine.store.commit(commits, floor_ms(self._engine.clock()))
+
+
+def _remove_text(table: Table, jobs: list[Expire]) -> Reading[None]:
+    table.want([names.TENANT, *(job.name for job in jobs)])
+    yield
+    yield from table.settle_each(jobs, lambda job: pinned(table, (job.name, job.instant)))
+    for job in jobs:
+        scrub.version(table, job.name, job.instant)
+    table.changes.done += jobs
+
+
+def _of(kind: type[J], jobs: list[Job]) -> list[J]:
+    return [job for job in jobs if isinstance(job, kind)]
+
+
+def _done(jobs: list[Send] | list[Look] | list[Purge]) -> Group:
+    return Group(done=[work.encode(job) for job in jobs])
+
+
+def _slices(shard: int, by_tenant: dict[Key, list[T]]) -> Iterator[dict[Place, list[T]]]:
+    current: dict[Place, list[T]] = {}
+    size = 0
+    for tenant, items in by_tenant.items():
+        for first in range(0, len(items), _SLICE):
+            current[shard, tenant] = items[first : first + _SLICE]
+            size += len(current[shard, tenant])
+            if size >= _SLICE:
+                yield current
+                current, size = {}, 0
+    if current:
+        yield current
+
+
+def _halved(items: list[T], attempts: int) -> list[list[T]]:
+    """Ever smaller groups, until one can slip in between a busy tenant's writes."""
+    size = max(1, len(items) >> (attempts - 1))
+    return [items[first : first + size] for first in range(0, len(items), size)]

@@ -1,0 +1,101 @@
+"""Applies writes and answers requests."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from ..rules import answers, work, writes
+from ..rules.identity import EVERY_TENANT
+from ..rules.intake import Intake, Put, Write
+from ..rules.requests import Request
+from ..rules.times import Instant
+from ..rules.work import Job, Outgoing
+from ..store.base import SHARDS, Commit, Group, Offsets, Store, Unusable, shard_of
+from . import reader
+from .clock import Clock, ceil_ms, floor_ms, wall_clock
+from .fence import Fence, includes
+from .reader import Task
+from .transactor import Move, Place, Transactor, together
+
+FORMAT = "1"  # of what is stored
+
+_GROUP = 16  # writes that stand or fall together where workers contend for a tenant
+_LANE = 1_000  # writes that are worth a round trip of their own
+
+
+class Engine:
+    def __init__(self, store: Store, intake: Intake, clock: Clock = wall_clock) -> None:
+        self.store = store
+        self.intake = intake
+        self.clock = clock
+        self.offsets: list[Offsets] = [{} for _ in range(SHARDS)]  # as last seen, by shard
+        self.transactor = Transactor(store, clock)
+
+    async def open(self) -> None:
+        """Refuse a table that was written under other settings."""
+        mine = {"format": FORMAT, "shards": str(SHARDS), "fact key": str(self.intake.fact_key)}
+        stored = await self.store.agree(mine)
+        for name, value in mine.items():
+            if stored[name] != value:
+                raise Unusable(
+                    f"The prefix `{self.intake.prefix}` is stored with the {name} "
+                    f"`{stored[name]}`, but this worker has `{value}`."
+                )
+
+    async def apply(
+        self, batch: Iterable[Write], fence: Fence | None = None, positions: Offsets | None = None
+    ) -> None:
+        """Store a batch, and move the offsets of every shard to `positions`."""
+        by_tenant: dict[str, list[Write]] = defaultdict(list)
+        for write in batch:
+            by_tenant[write.tenant].append(write)
+        # Shards go in lanes, so that Redis works on one while Python decides the next.
+        lanes = min(4, 1 + sum(map(len, by_tenant.values())) // _LANE)
+        shares: list[dict[Place, list[Write]]] = [{} for _ in range(lanes)]
+        for tenant, some in by_tenant.items():
+            for shard in range(SHARDS) if tenant == EVERY_TENANT else [shard_of(tenant)]:
+                shares[shard % lanes][shard, tenant] = some
+        moves = [
+            Move(fence, positions, range(lane, SHARDS, lanes)) if fence and positions else None
+            for lane in range(lanes)
+        ]
+        transact = partial(self.transactor.run, writes.apply, _split_writes)
+        await together(map(transact, shares, moves))
+        if fence and positions:
+            for seen in self.offsets:
+                seen |= positions
+
+    async def answer(self, requests: Sequence[Request], horizon: Offsets) -> list[Outgoing | None]:
+        """Each result, or None for a strong request whose shard has not applied `horizon`."""
+        tasks = [
+            Task(shard_of(one.tenant), one.tenant, partial(answers.answer, self.intake, one))
+            for one in requests
+        ]
+        await reader.run(self.store, self.clock, tasks, offsets=bool(horizon))
+        seen = {id(task.view.offsets): task.view for task in tasks} if horizon else {}
+        behind = {key: view for key, view in seen.items() if not includes(view.offsets, horizon)}
+        for view in behind.values():
+            self.offsets[view.shard] = dict(view.offsets)
+        return [
+            None if request.strong and id(task.view.offsets) in behind else task.result
+            for request, task in zip(requests, tasks, strict=True)
+        ]
+
+    async def owe(self, shard: int, job: Job, due: Instant) -> None:
+        group = Group(owe={work.encode(job): ceil_ms(due)})
+        await self.store.commit({shard: Commit([group])}, floor_ms(self.clock()))
+
+    async def read_offsets(self, shards: Iterable[int]) -> None:
+        found = await self.store.read({shard: [] for shard in shards}, offsets=True)
+        for shard, one in found.items():
+            self.offsets[shard] = one.offsets
+
+
+def _split_writes(batch: list[Write], attempts: int) -> list[list[Write]]:
+    """Small groups that keep a fact together. Those that still clash need each other."""
+    size = 1 + len(batch) // _GROUP if attempts < 3 else 1
+    groups: dict[int, list[Write]] = defaultdict(list)
+    for write in batch:
+        row = (isinstance(write, Put) and write.version.fact) or write.name
+        groups[hash(row) % size].append(write)
+    return list(groups.values())

@@ -1,0 +1,18 @@
+from typing import Any, Protocol
+
+from ..rules.times import Instant
+from ..rules.work import Outgoing
+from ..store.base import Offsets
+
+
+class Log(Protocol):
+    """What work owed needs of whatever carries the messages."""
+
+    async def send(self, messages: list[Outgoing]) -> None:
+        """Returns once they cannot be lost."""
+
+    async def horizon(self) -> Offsets:
+        """The end of the input, as of a moment after this call."""
+
+    async def copies(self, now: Instant) -> list[dict[str, Any]]:
+        """Where text that was sent until `now` still lies, and by when it will be gone."""

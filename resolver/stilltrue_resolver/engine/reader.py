@@ -1,0 +1,135 @@
+"""Runs many rules side by side, reading for all of them at once whenever they wait.
+
+A rule's rows may come from several reads. They are one snapshot if the tenant's stamp was the
+same in each; if not, they are all read again in one go, and the rule runs again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from secrets import token_bytes
+from typing import Any, Generic, TypeVar
+
+from ..rules.identity import EVERY_TENANT
+from ..rules.names import STAMP
+from ..rules.table import Reading, Snapshot, Table
+from ..store.base import Found, Offsets, Read, Store
+from .clock import Clock
+
+T = TypeVar("T")
+
+
+def _nonce() -> bytes:
+    return token_bytes(8)
+
+
+class View(Snapshot):
+    """A snapshot, and what is known of how its parts fit together."""
+
+    shared: "View | None"
+
+    def __init__(self, shard: int, tenant: str, shared: "View | None") -> None:
+        super().__init__(tenant, _nonce, shared)
+        self.shard = shard
+        self.offsets: Offsets = {}  # the input that these rows include
+        self.torn = False
+        self.afresh = True  # the next read is of everything
+        self.generation = 0  # counts those reads
+
+    def next_read(self) -> Read:
+        rows, spans = self.wanted_rows, self.wanted_spans
+        if self.afresh:
+            rows.update(self.rows)
+            spans.update(self.spans)
+        rows.discard(STAMP)
+        self.wanted_rows, self.wanted_spans = set(), set()
+        return Read(self.tenant, [STAMP, *rows], list(spans))
+
+    def take(self, read: Read, found: Found, place: int) -> None:
+        rows = found.rows[place]
+        if self.afresh:
+            self.generation += bool(self.rows)
+            self.offsets, self.torn, self.afresh = found.offsets, False, False
+        elif rows[0] != self.rows[STAMP]:
+            self.torn = True
+        self.rows.update(zip(read.rows, rows, strict=True))
+        if read.spans:
+            self.spans.update(zip(read.spans, found.spans[place], strict=True))
+
+
+class Task(Generic[T]):
+    """One rule for one tenant. After `run`, it has its table and its result."""
+
+    __slots__ = ("generations", "result", "rule", "shard", "steps", "table", "tenant", "view")
+
+    result: T
+    table: Table
+    view: View
+    generations: tuple[int, int]
+
+    def __init__(self, shard: int, tenant: str, rule: Callable[[Table], Reading[T]]) -> None:
+        self.shard = shard
+        self.tenant = tenant
+        self.rule = rule
+        self.steps: Iterator[None] | None = None
+
+
+async def run(
+    store: Store, clock: Clock, tasks: Iterable[Task[Any]], *, offsets: bool = False
+) -> None:
+    views: dict[tuple[int, str], View] = {}
+    running = list(tasks)
+    for task in running:
+        task.view = views.get((task.shard, task.tenant)) or _new_view(
+            views, task.shard, task.tenant
+        )
+    while True:
+        now = clock()
+        running = [task for task in running if not _advance(task, now)]
+        if not running:
+            return
+        await _read(store, {task.view: None for task in running}, offsets)
+
+
+def _new_view(views: dict[tuple[int, str], View], shard: int, tenant: str) -> View:
+    shared = None
+    if tenant != EVERY_TENANT:
+        shared = views.get((shard, EVERY_TENANT)) or _new_view(views, shard, EVERY_TENANT)
+    view = views[shard, tenant] = View(shard, tenant, shared)
+    return view
+
+
+def _advance(task: Task[Any], now: int) -> bool:
+    """Run a rule until it needs a read (False) or has a result that stands (True)."""
+    view = task.view
+    shared = view.shared or view
+    if task.steps is None:
+        task.table = Table(view, now)
+        task.steps = task.rule(task.table)
+        task.generations = view.generation, shared.generation
+    table = task.table
+    table.needs.waiting = False
+    try:
+        while not table.needs.waiting:
+            next(task.steps)
+    except StopIteration as end:
+        task.result, task.steps = end.value, None
+    else:
+        return False
+
+    torn = view.torn or view.generation != task.generations[0]
+    if table.uses_shared and (shared.torn or shared.generation != task.generations[1]):
+        torn = True
+        shared.afresh |= shared.torn
+    view.afresh |= torn
+    return not torn and not table.needs.misses and bool(view.rows)
+
+
+async def _read(store: Store, waiting: Iterable[View], offsets: bool) -> None:
+    by_shard: dict[int, dict[View, None]] = defaultdict(dict)
+    for view in waiting:
+        by_shard[view.shard][view] = by_shard[view.shard][view.shared or view] = None
+    offsets = offsets and any(view.afresh for views in by_shard.values() for view in views)
+    reads = {shard: [view.next_read() for view in views] for shard, views in by_shard.items()}
+    for shard, found in (await store.read(reads, offsets=offsets)).items():
+        for place, view in enumerate(by_shard[shard]):
+            view.take(reads[shard][place], found, place)

@@ -1,0 +1,35 @@
+"""Hands each request to the rule that answers it."""
+
+from typing import Any
+
+from . import check, history, impact, recall, requests, results
+from .errors import Refused
+from .intake import Intake
+from .requests import CheckMessage, HistoryMessage, ListMessage, Recall, RecallMessage, Request
+from .table import Reading, Table
+from .work import Outgoing
+
+
+def answer(intake: Intake, request: Request, table: Table) -> Reading[Outgoing]:
+    question = request.question
+    found: dict[str, Any]
+    try:
+        match question:
+            case Recall():
+                found = yield from recall.resolve(table, question)
+            case RecallMessage():
+                found = {"memories": question.candidates}
+            case CheckMessage():
+                found = yield from check.check(table, question)
+            case ListMessage():
+                found = yield from check.listing(table, question)
+            case HistoryMessage():
+                name = requests.history_target(intake, question)
+                start = requests.start_of(question.cursor)
+                found = yield from history.history(table, name, start, question.limit)
+            case _:
+                write = intake.readers[question.topic](bytes(question.message), table.now, 0)
+                found = yield from impact.impact(table, write)
+    except Refused as refusal:
+        return results.error(request.address, refusal.code, str(refusal))
+    return results.ok(request.address, found)

@@ -1,0 +1,170 @@
+"""An erasure as work owed: scrub what it covers, follow the pins, and list the ids that went.
+
+Its queue and its list of ids lie in the tenant's index, so any worker can take the next step, and
+no step grows with the size of the erasure.
+"""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from . import facts, names, scrub, timelines
+from .erased import Pin, pinned, pins_of
+from .rows import Version
+from .table import Reading, Span, Table
+from .times import FOREVER, NEVER, Instant
+from .work import Erasure, Look
+
+PAGE = 200
+
+Suspect: TypeAlias = tuple[bytes, Instant]  # a version that may be erased
+
+
+class Progress(Struct, frozen=True, array_like=True, gc=False):
+    step: int = 0
+    horizon: dict[str, int] | None = None  # the input to apply first, so that no id is missed
+    sweep: bytes | None = None  # how far the pass over a whole tenant's rows has come
+    pages: int = 0  # of the receipt, sent so far
+
+
+class Errand(Struct, frozen=True, array_like=True, gc=False):
+    """In the queue: go through the versions of a timeline or fact, or through what pins one."""
+
+    pins: bool
+    name: bytes
+    start: bytes = b""
+
+    def member(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+_decode_progress = msgspec.msgpack.Decoder(Progress).decode
+_decode_errand = msgspec.msgpack.Decoder(Errand).decode
+
+
+def begin(
+    table: Table,
+    roots: Iterable[bytes],
+    request_id: str | int | None = None,
+    reply_to: str = "results",
+) -> None:
+    job = Erasure(table.tenant, table.snapshot.nonce(), request_id, reply_to)
+    roots = set(roots)
+    table.save(progress_name(job), Progress(sweep=b"" if names.TENANT in roots else None))
+    enqueue(table, job, roots)
+    table.owe(job)
+
+
+def progress_name(job: Erasure) -> bytes:
+    return b"e" + job.nonce
+
+
+def progress(table: Table, job: Erasure) -> Progress | None:
+    """None once the job is done."""
+    return table.row(progress_name(job), _decode_progress, lambda: None)
+
+
+def enqueue(table: Table, job: Erasure, rows: Iterable[bytes]) -> None:
+    for name in rows:
+        if name[:1] in names.KINDS or name[:1] == names.FACT:
+            table.index(_queue(job), Errand(False, name).member())
+        if name[:1] in (names.RECORD, names.CONNECTION):  # it may be pinned, yet never written
+            table.index(_queue(job), Errand(True, name).member())
+
+
+def queued(table: Table, job: Erasure, size: int) -> list[bytes]:
+    return table.page(Span(_queue(job), b"", size))
+
+
+def step(table: Table, job: Erasure) -> Reading[None]:
+    """Run one page of errands."""
+    taken = yield from table.settle(lambda: queued(table, job, PAGE))
+    errands = [_decode_errand(member) for member in taken]
+    size = max(4, PAGE // (len(errands) or 1))
+    pages = yield from table.settle_each(errands, lambda errand: _page(table, errand, size))
+    suspects = list({suspect: None for found, _ in pages for suspect in found})
+    evidence = yield from table.settle_each(suspects, lambda one: _evidence(table, job, *one))
+
+    for member in taken:
+        table.unindex(_queue(job), member)
+    for errand, (_, rest) in zip(errands, pages, strict=True):
+        if rest is not None:
+            table.index(_queue(job), Errand(errand.pins, errand.name, rest).member())
+        if not errand.pins and errand.name.startswith(names.RECORD):
+            _scrub_grounds(table, errand.name)
+    erased = [
+        suspect
+        for suspect, (pins, known) in zip(suspects, evidence, strict=True)
+        if _erase(table, job, *suspect, pins, known)
+    ]
+    if editions := [(names.key_in(n), NEVER) for n, _ in erased if n[:1] == names.CONNECTION]:
+        table.owe(Look(table.tenant, editions, table.snapshot.nonce()))
+
+
+def _page(table: Table, errand: Errand, size: int) -> tuple[list[Suspect], bytes | None]:
+    """The next suspects, and where the rest start."""
+    name, start = errand.name, errand.start
+    if errand.pins:
+        members = table.page(Span(names.pins(name), start, size + 1))
+        editions = map(names.split_edition, members[:size])
+        suspects = [(names.timeline("connection", key), instant) for key, instant in editions]
+    elif name.startswith(names.FACT):
+        members = list(islice(facts.members(table, name, start or names.END), size + 1))
+        suspects = [(names.RECORD + one[8:], names.unpack(one[:8])) for one in members[:size]]
+    else:
+        until = names.unpack(start) or FOREVER
+        instants = timelines.instants(table, name, table.timeline(name), until)
+        members = [names.pack(instant) for instant in islice(instants, size + 1)]
+        suspects = [(name, names.unpack(member)) for member in members[:size]]
+    return suspects, members[size] if len(members) > size else None
+
+
+def _evidence(table: Table, job: Erasure, name: bytes, instant: Instant) -> tuple[set[Pin], bool]:
+    """Which of a version's pins are erased, and whether this job has been here before."""
+    pinned(table, (name, instant))  # reads all that scrubbing it will need
+    bodies = timelines.bodies_at(table, name, table.timeline(name), instant)
+    for body in bodies:
+        if body.fact:
+            table.fact(body.fact)
+    pins = {pin for body in bodies for pin in pins_of(body.premises) if pinned(table, pin)[0]}
+    if not name.startswith(names.CONNECTION):
+        return pins, False
+    mark = name + names.SEP + names.pack(instant)
+    return pins, any(m.startswith(mark) for m in table.page(Span(marks(job), mark, 1)))
+
+
+def _erase(
+    table: Table, job: Erasure, name: bytes, instant: Instant, pins: set[Pin], known: bool
+) -> bool:
+    def drawn(body: Version) -> bool:
+        return not pins.isdisjoint(pins_of(body.premises))
+
+    bodies = scrub.version(table, name, instant, drawn)
+    erased = next((body for body in bodies if body.erased), None)
+    if erased is None or known or name[:1] not in (names.RECORD, names.CONNECTION):
+        return False
+    if name.startswith(names.RECORD):
+        _scrub_grounds(table, name, instant)
+        instant = NEVER  # no pin leads back to a record, so one mark serves for all its versions
+    spelled = msgspec.msgpack.encode(erased.alias)
+    table.index(marks(job), name + names.SEP + names.pack(instant) + spelled)
+    table.index(_queue(job), Errand(True, name).member())
+    return True
+
+
+def _scrub_grounds(table: Table, name: bytes, erased: Instant = FOREVER) -> None:
+    record = table.timeline(name)
+    if record.retractions and scrub.grounds(table, record, erased):
+        table.save(name, record)
+
+
+def _queue(job: Erasure) -> bytes:
+    return b"q" + job.nonce + names.SEP
+
+
+def marks(job: Erasure) -> bytes:
+    """Index: what this job has erased, as a name, an instant and the id's spelling."""
+    return b"x" + job.nonce + names.SEP

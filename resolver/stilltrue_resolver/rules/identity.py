@@ -1,0 +1,150 @@
+"""When two ids, labels or fact values are the same, and which id is the higher."""
+
+import re
+from hashlib import blake2s
+from typing import Any, TypeAlias, cast
+
+import msgspec
+
+from . import limits
+from .errors import Refused
+
+Id: TypeAlias = str | int | float  # as spelled in a message
+Key: TypeAlias = str  # the one spelling that all equal ids share
+
+EVERY_TENANT = "*"
+
+_UUID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I).fullmatch
+_POINTER = re.compile(r"(?:/(?:[^~/]|~[01])*)*").fullmatch
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}").fullmatch
+
+
+def normal(value: object) -> Key:
+    """The key of a string, integer or boolean; empty for anything else."""
+    if isinstance(value, str):
+        if len(value) in (32, 36) and _UUID(value):
+            return value.replace("-", "").lower()
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    return ""
+
+
+def key_of(value: Id | None, field: str) -> Key:
+    key = normal(value)
+    if not key:
+        problem = "is missing" if value is None else "must be a non-empty string or an integer"
+        raise Refused(f"`{field}` {problem}.")
+    if len(key) > limits.ID_BYTES // 4 and len(key.encode()) > limits.ID_BYTES:
+        raise Refused(f"`{field}` is over {limits.ID_BYTES} bytes long.")
+    return key
+
+
+def tenant_of(value: Id | None) -> Key:
+    tenant = key_of(value, "tenant")
+    if tenant == EVERY_TENANT:
+        raise Refused("`tenant` may be `*` only on a change.")
+    return tenant
+
+
+def spelling(value: Id | None, key: Key) -> str | int:
+    """The sender's spelling of `key`, where a row can hold it."""
+    fits = isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**63)
+    return cast(str | int, value) if fits else key
+
+
+def rank(key: Key) -> tuple[int, Key]:
+    return len(key), key
+
+
+def digest(text: bytes) -> bytes:
+    return blake2s(text).digest()[:12]
+
+
+class FactKey:
+    """Where a record's fact identity stands in its metadata."""
+
+    def __init__(self, spec: str | list[str]) -> None:
+        self._is_list = isinstance(spec, list)
+        self._paths = [_path(part) for part in (spec if isinstance(spec, list) else [spec])]
+        if not self._paths:
+            raise Refused("`fact_key` is an empty list.")
+        plain = not self._is_list and len(self._paths[0]) == 1
+        self._name = self._paths[0][0] if plain else None
+
+    @classmethod
+    def from_setting(cls, text: str) -> "FactKey":
+        """A name or pointer; several, as a JSON list or with commas between."""
+        if text.lstrip().startswith("["):
+            try:
+                return cls(msgspec.json.decode(text, type=list[str]))
+            except msgspec.DecodeError:
+                raise Refused(
+                    "The fact key starts like a JSON list of names, but is none."
+                ) from None
+        parts = [part.strip() for part in text.split(",")]
+        return cls(parts if len(parts) > 1 else parts[0])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FactKey) and vars(self) == vars(other)
+
+    def __str__(self) -> str:
+        pointers = [
+            "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in path)
+            for path in self._paths
+        ]
+        return msgspec.json.encode(pointers).decode() if self._is_list else pointers[0]
+
+    def value(self, metadata: dict[str, Any] | None) -> Any:
+        if not metadata:
+            return None
+        if self._name is not None:
+            return metadata.get(self._name)
+        found = [_follow(metadata, path) for path in self._paths]
+        return found if self._is_list else found[0]
+
+    def fact(self, value: Any) -> bytes:
+        """The name of the row for this fact value; empty where it is no identity."""
+        if not self._is_list:
+            key = normal(value)
+            return b"f" + digest(key.encode()) if key else b""
+        keys = [normal(part).encode() for part in value] if isinstance(value, list) else []
+        complete = len(keys) == len(self._paths) and all(keys)
+        return b"f" + digest(b"\xff".join(keys)) if complete else b""
+
+    def placed(self, value: Any, metadata: dict[str, Any]) -> dict[str, Any]:
+        """A copy of `metadata` that has this fact value."""
+        if not self.fact(value) or not all(self._paths):
+            shape = f"a list of {len(self._paths)} values" if self._is_list else "one value"
+            raise Refused(f"The fact key {self} needs {shape}: strings, integers or booleans.")
+        for path, part in zip(self._paths, value if self._is_list else [value], strict=True):
+            metadata = _placed(metadata, path, part)
+        return metadata
+
+
+def _path(spec: str) -> list[str]:
+    if spec and not spec.startswith("/"):
+        return [spec]
+    if not _POINTER(spec):
+        raise Refused("`fact_key` is not a JSON pointer: write `~` as `~0`.")
+    return [step.replace("~1", "/").replace("~0", "~") for step in spec.split("/")[1:]]
+
+
+def _follow(value: Any, path: list[str]) -> Any:
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and _INDEX(step) and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+def _placed(within: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    within = within if isinstance(within, dict) else {}
+    return {**within, path[0]: _placed(within.get(path[0]), path[1:], value)}

@@ -1,0 +1,248 @@
+"""Validates the messages that change state, and turns each into a `Put` or an `Ending`."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from . import limits, names, times, values
+from .errors import Refused
+from .identity import FactKey, Id, Key, digest, key_of, normal, spelling, tenant_of
+from .messages import (
+    ABSENT,
+    ChangeMessage,
+    ConnectionMessage,
+    EndingMessage,
+    PremiseMessage,
+    RecordMessage,
+)
+from .rows import Premise, Version
+from .times import NEVER, Instant, Time
+
+RESULTS = "results"
+
+_RECORD = Decoder(RecordMessage)
+_ENDING = Decoder(EndingMessage)
+_CONNECTION = Decoder(ConnectionMessage)
+_CHANGE = Decoder(ChangeMessage)
+_AHEAD = limits.HOURS_AHEAD * times.HOUR
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}").fullmatch
+
+
+class Put(Struct, gc=False):
+    """A new version of a record, or a new edition of a connection or source."""
+
+    tenant: Key
+    name: bytes
+    instant: Instant
+    key: Key
+    version: Version
+
+
+class Ending(Struct, gc=False):
+    tenant: Key
+    name: bytes  # of a timeline, a fact or the tenant
+    instant: Instant
+    op: str
+    only: Instant = NEVER  # the one version that a retraction names
+    grounds: bytes | None = None
+    request_id: str | int | None = None
+    reply_to: str = RESULTS
+
+
+Write: TypeAlias = Put | Ending
+
+
+class Intake:
+    """Each reader takes a message, when it reached Kafka, and its offset there."""
+
+    def __init__(self, prefix: str, fact_key: FactKey) -> None:
+        self.prefix = prefix
+        self.fact_key = fact_key
+        self.readers: dict[str, Callable[[bytes | None, Instant, int], Write]] = {
+            "writes": self.write,
+            "connections": self.connection,
+            "changes": self.change,
+        }
+
+    def write(self, message: bytes | None, sent: Instant, offset: int) -> Write:
+        body = values.screen(message)
+        record = values.decode(_RECORD, body)
+        if record.op is not None and record.op != "put":
+            return self._ending(body, sent, "record", ("delete", "retract", "erase"))
+        tenant, key = tenant_of(record.tenant), key_of(record.id, "id")
+        instant = _dated(record, sent)
+        fact = self.fact_key.fact(self.fact_key.value(record.metadata))
+        alias = None if record.id == key else spelling(record.id, key)
+        if record.valid_until is record.expires_at is record.source is None:
+            version = Version(instant, sent, offset, body, fact, alias)
+        else:
+            limited = (*deadlines(record), chunk_source(record.source))
+            version = Version(instant, sent, offset, body, fact, alias, *limited)
+        return Put(tenant, names.RECORD + key.encode(), instant, key, version)
+
+    def connection(self, message: bytes | None, sent: Instant, offset: int) -> Write:
+        body = values.screen(message)
+        edition = values.decode(_CONNECTION, body)
+        if edition.op is not None and edition.op != "put":
+            return self._ending(body, sent, "connection", ("close", "erase"))
+        tenant, key = tenant_of(edition.tenant), key_of(edition.id, "id")
+        instant = _dated(edition, sent)
+        if (edition.kind == "application") != (edition.outcome != ABSENT):
+            raise Refused("`outcome` is required of an application, and allowed on nothing else.")
+        given = at_most(edition.depends_on or [], "depends_on")
+        premises = tuple(premise(one, f"depends_on[{n}]") for n, one in enumerate(given))
+        alias = None if edition.id == key else spelling(edition.id, key)
+        use = use_of(edition.receiving_use, edition.conditions)
+        rest = (*deadlines(edition), premises, use)
+        version = Version(instant, sent, offset, body, b"", alias, *rest)
+        return Put(tenant, names.CONNECTION + key.encode(), instant, key, version)
+
+    def change(self, message: bytes | None, sent: Instant, offset: int) -> Write:
+        body = values.screen(message)
+        change = values.decode(_CHANGE, body)
+        if change.op is not None and change.op != "put":
+            raise unknown_op(change.op, "put")
+        tenant, key = key_of(change.tenant, "tenant"), key_of(change.id, "id")
+        instant = _instant(change.changed_at, "changed_at", sent)
+        if not all(map(normal, (change.parts or {}).values())):
+            raise Refused("`parts` must give each part a non-empty string or an integer.")
+        version = Version(instant, sent, offset, body, label=key_of(change.version, "version"))
+        return Put(tenant, names.timeline(change.kind, key), instant, key, version)
+
+    def reply_topic(self, reply_to: object) -> str:
+        """Where results go, without the prefix."""
+        if reply_to is None or reply_to == f"{self.prefix}.{RESULTS}":
+            return RESULTS
+        start = f"{self.prefix}.{RESULTS}."
+        if isinstance(reply_to, str) and reply_to.startswith(start) and _TOPIC(reply_to):
+            return reply_to.removeprefix(f"{self.prefix}.")
+        raise Refused(f"`reply_to` must be a topic whose name starts with `{start}`.")
+
+    def fact(self, value: Any) -> bytes:
+        if fact := self.fact_key.fact(value):
+            return fact
+        raise Refused(f"`fact_id` is no fact identity under the fact key {self.fact_key}.")
+
+    def _ending(self, body: bytes, sent: Instant, kind: str, ops: tuple[str, ...]) -> Ending:
+        given = values.decode(_ENDING, body)
+        if given.op not in ops:
+            raise unknown_op(given.op, "put", *ops)
+        tenant, name = tenant_of(given.tenant), self._target(given, kind)
+        ending = Ending(tenant, name, _instant(given.at, "at", sent), given.op)
+        if given.op == "retract":
+            if given.grounds == ABSENT:
+                raise Refused("`grounds` is missing: a retraction says why.")
+            ending.grounds = bytes(given.grounds)
+            ending.only = times.optional(given.version, "version")
+        elif given.op == "erase" and given.request_id is not None:
+            ending.request_id = spelling(given.request_id, key_of(given.request_id, "request_id"))
+            ending.reply_to = self.reply_topic(given.reply_to)
+        return ending
+
+    def _target(self, ending: EndingMessage, kind: str) -> bytes:
+        given = {
+            "id": ending.id,
+            "fact_id": ending.fact_id,
+            "everything": ending.everything or None,
+        }
+        named = [field for field, value in given.items() if value is not None]
+        allowed = _TARGETS[ending.op] if kind == "record" else ["id"]
+        if len(named) != 1 or named[0] not in allowed:
+            choice = " or ".join(f"`{field}`" for field in allowed)
+            raise Refused(f"`{ending.op}` takes {choice}, and only one.")
+        if ending.everything:
+            return names.TENANT
+        if ending.id is None:
+            return self.fact(ending.fact_id)
+        return names.timeline(kind, key_of(ending.id, "id"))
+
+
+_TARGETS = {
+    "delete": ["id", "fact_id"],
+    "retract": ["id"],
+    "erase": ["id", "fact_id", "everything"],
+}
+
+
+def premise(given: PremiseMessage, field: str) -> Premise:
+    key = key_of(given.id, f"{field}.id")
+    part = None if given.part is None else key_of(given.part, f"{field}.part")
+    pin: Instant | Key | None
+    version: str | int | None
+    if given.version is None or given.version == "":
+        pin = version = None
+    elif given.kind in ("record", "connection"):
+        pin = times.parse(given.version, f"{field}.version")
+        version = given.version if isinstance(given.version, str) else times.spell(pin)
+    else:
+        pin = key_of(given.version, f"{field}.version")
+        version = spelling(given.version, pin)
+    spelled = spelling(given.id, key), version, part and spelling(given.part, part)
+    return Premise(given.kind, key, pin, part, spelled)
+
+
+def chunk_source(source: Any) -> tuple[Premise, ...]:
+    if not isinstance(source, dict):
+        return ()
+    try:
+        given = msgspec.convert({**source, "kind": "source"}, PremiseMessage)
+    except msgspec.ValidationError as error:
+        raise Refused(f"`source` is not a chunk's source: {error}.") from None
+    return (premise(given, "source"),)
+
+
+def date_of(message: RecordMessage | ConnectionMessage) -> Instant:
+    """`updated_at`, else `created_at`, else NEVER."""
+    updated_at = message.updated_at
+    if updated_at is None or updated_at == "":
+        return times.optional(message.created_at, "created_at")
+    return times.parse(updated_at, "updated_at")
+
+
+def deadlines(message: RecordMessage | ConnectionMessage) -> tuple[Instant, Instant]:
+    return (
+        times.optional(message.valid_until, "valid_until"),
+        times.optional(message.expires_at, "expires_at"),
+    )
+
+
+def use_of(receiving_use: Raw, conditions: Raw) -> str:
+    """What a lookup by use and conditions compares; empty where there is no use."""
+    if receiving_use == ABSENT:
+        return ""
+    given = values.canonical(b"{}" if conditions == ABSENT else conditions)
+    return digest(values.canonical(receiving_use) + names.SEP + given).hex()
+
+
+def at_most(items: list[values.T], field: str) -> list[values.T]:
+    if len(items) > limits.ITEMS:
+        raise Refused(f"`{field}` has {len(items):,} entries; the limit is {limits.ITEMS:,}.")
+    return items
+
+
+def unknown_op(op: Id, *known: str) -> Refused:
+    return Refused(f"`op` is {str(op)[:40]!r}; this topic takes {', '.join(known)}.")
+
+
+def _dated(message: RecordMessage | ConnectionMessage, sent: Instant) -> Instant:
+    instant = date_of(message)
+    if NEVER < instant <= sent + _AHEAD:
+        return instant
+    raise _misdated(instant, "created_at" if instant and not message.updated_at else "updated_at")
+
+
+def _instant(time: Time | None, field: str, sent: Instant) -> Instant:
+    instant = times.optional(time, field)
+    if NEVER < instant <= sent + _AHEAD:
+        return instant
+    raise _misdated(instant, field)
+
+
+def _misdated(instant: Instant, field: str) -> Refused:
+    if instant == NEVER:
+        return Refused(f"`{field}` is missing: a message that changes state carries its own date.")
+    return Refused(f"`{field}` is over {limits.HOURS_AHEAD} hours after the message was sent.")

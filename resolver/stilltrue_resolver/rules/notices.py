@@ -1,0 +1,152 @@
+"""Looking at connections: send the notices that are due, and file each under what it read."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from . import erasure, names, results, timelines, values
+from .erased import Lineage
+from .identity import Key, digest
+from .rows import Noticed
+from .survey import Survey, Verdict
+from .table import Reading, Span, Table
+from .times import FOREVER, NEVER, Instant
+from .work import Deadline, Outgoing, Send
+
+REASSESSMENTS = "reassessments"
+FOLLOW = 250  # dependants that one look may take on, beyond those that it was asked about
+
+_decode_noticed = msgspec.msgpack.Decoder(Noticed).decode
+
+
+def look(table: Table, editions: Iterable[tuple[Key, Instant]]) -> Reading[None]:
+    """An instant other than NEVER names an edition that has just arrived.
+
+    What lies upstream is brought up to date in the same commit. Otherwise a connection could be
+    reopened through one whose own notice is skipped, and never hear that this was undone.
+    """
+    editions = list(editions)
+    survey = Survey(table)
+    notices: list[Outgoing] = []
+    keys = [key for key, _ in editions]
+    followed = 0
+    while keys:
+        table.want(name for key in keys for name in _rows_about(key))
+        verdicts = yield from survey.judge(keys)
+        table.want(name for verdict in verdicts for name in _rows_about(verdict.key))
+        yield
+        sent = {v.key: notice for v in verdicts if (notice := _record(table, v))}
+        notices += sent.values()
+        # Going on downstream now spares a deep chain from being read again for every link.
+        room = max(FOLLOW, len(survey.verdicts) - followed) - followed
+        keys = yield from _dependants(table, list(sent), room)
+        followed += len(keys)
+    yield from _erase_late_arrivals(table, [one for one in editions if one[1] != NEVER])
+    if notices:
+        table.owe(Send(table.tenant, notices))
+
+
+def noticed(table: Table, key: Key) -> Noticed:
+    return table.row(names.noticed(key), _decode_noticed, Noticed)
+
+
+def gist(verdict: Verdict) -> bytes:
+    """What a notice must have said. Empty for the statuses that need none."""
+    if verdict.status == "reopened" and verdict.edition:
+        broken = {
+            msgspec.msgpack.encode((f.premise.target, f.premise.pin, f.premise.part, f.reason))
+            for f in verdict.findings
+            if f.state == "changed"
+        }
+        return digest(names.pack(verdict.edition.instant) + b"".join(sorted(broken)))
+    return verdict.status.encode() if verdict.status in ("expired", "erased") else b""
+
+
+def watcher(table: Table, key: Key, shared: bool) -> bytes:
+    return table.tenant.encode() + names.SEP + key.encode() if shared else key.encode()
+
+
+def _rows_about(key: Key) -> tuple[bytes, bytes]:
+    return names.noticed(key), names.watcher_count(names.noticed(key))
+
+
+def _record(table: Table, verdict: Verdict) -> Outgoing | None:
+    key, before = verdict.key, noticed(table, verdict.key)
+    said = gist(verdict)
+    after = Noticed(before.sequence + (said != before.gist), said, *_prompts(verdict))
+    if after == before:
+        return None
+    table.save(names.noticed(key), after)
+    _refile(table, watcher(table, key, False), before.watching, after.watching)
+    _refile(table.shared, watcher(table, key, True), before.watching_shared, after.watching_shared)
+    if after.deadline != before.deadline:
+        if before.deadline:
+            table.changes.done.append(Deadline(table.tenant, key, before.deadline))
+        if after.deadline:
+            table.owe(Deadline(table.tenant, key, after.deadline), after.deadline)
+    return _notice(table.tenant, verdict, after) if said != before.gist else None
+
+
+def _prompts(verdict: Verdict) -> tuple[frozenset[bytes], frozenset[bytes], Instant]:
+    """The rows, and the deadline, that can change this verdict."""
+    deadline = NEVER if verdict.deadline == FOREVER else verdict.deadline
+    if verdict.status not in ("valid", "inspect", "reopened"):
+        return frozenset(), frozenset(), NEVER if verdict.status == "erased" else deadline
+    upstream = {
+        names.noticed(finding.premise.key)
+        for finding in verdict.findings
+        if finding.premise.kind == "connection"
+    }
+    return _heads(verdict.rows) | upstream, _heads(verdict.shared_rows), deadline
+
+
+def _heads(rows: set[bytes]) -> frozenset[bytes]:
+    """Writing an earlier version, or scrubbing a tenant, writes its timeline's row as well."""
+    return frozenset(name for name in rows if name[:1] in names.KINDS or name[:1] == names.FACT)
+
+
+def _refile(table: Table, who: bytes, before: frozenset[bytes], after: frozenset[bytes]) -> None:
+    for name in before - after:
+        table.changes.unwatched[name].append(who)
+    for name in after - before:
+        table.changes.watched[name].append(who)
+
+
+def _notice(tenant: Key, verdict: Verdict, state: Noticed) -> Outgoing:
+    key = results.key(tenant, verdict.key)
+    notice = {
+        "notice_id": digest(key + state.sequence.to_bytes(8) + state.gist).hex(),
+        "sequence": state.sequence,
+        "status": verdict.status,
+        "tenant": tenant,
+        "connection_id": verdict.id,
+        **verdict.sorted_premises(),
+    }
+    return Outgoing(REASSESSMENTS, key, values.encode(notice))
+
+
+def _dependants(table: Table, keys: list[Key], room: int) -> Reading[list[Key]]:
+    rows = [names.noticed(key) for key in keys]
+    watched = [row for row in rows if table.snapshot.rows[names.watcher_count(row)]][: max(room, 0)]
+    size = room // (len(watched) or 1)
+    pages = yield from table.settle_each(
+        watched, lambda row: table.page(Span(names.watchers(row), b"", size))
+    )
+    return [member.decode() for page in pages for member in page]
+
+
+def _erase_late_arrivals(table: Table, editions: list[tuple[Key, Instant]]) -> Reading[None]:
+    """An edition may arrive after the erasure of what it was drawn from."""
+    rows = [(names.timeline("connection", key), instant) for key, instant in editions]
+    found = yield from table.settle_each(
+        rows, lambda row: timelines.bodies_at(table, row[0], table.timeline(row[0]), row[1])
+    )
+    lineage = Lineage(table)
+    yield from lineage.trace(body for bodies in found for body in bodies)
+    late = {
+        name
+        for (name, _), bodies in zip(rows, found, strict=True)
+        if any(not b.erased and lineage.is_erased(table.timeline(name), b) for b in bodies)
+    }
+    if late:
+        erasure.begin(table, late)

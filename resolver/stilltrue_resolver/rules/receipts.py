@@ -1,0 +1,51 @@
+"""The last steps of an erasure: hand over the ids that it marked, a page at a time."""
+
+from typing import Any
+
+import msgspec
+
+from . import erasure, names, results
+from .requests import Address
+from .table import Reading, Span, Table
+from .work import Erasure, Send
+
+PAGE = 300  # so that even the longest ids fit one message
+
+
+def send_page(table: Table, job: Erasure, page: int, copies: list[dict[str, Any]]) -> Reading[bool]:
+    """Clears a page of marks, sends it if a receipt was asked for, and says if more follow."""
+    prefix = erasure.marks(job)
+    marks = yield from table.settle(lambda: table.page(Span(prefix, b"", PAGE + 1)))
+    for mark in marks[:PAGE]:
+        table.unindex(prefix, mark)
+    more = len(marks) > PAGE
+    if job.request_id is None:
+        return more
+
+    ids = dict(map(_named, marks[:PAGE]))
+    if more:
+        ids.pop(_named(marks[PAGE])[0], None)  # the next page will list it
+    table.want(ids)
+    yield
+    records = {name: id for name, id in ids.items() if name.startswith(names.RECORD)}
+    receipt = {
+        "records": list(records.values()),
+        "rewritten": [id for n, id in records.items() if _lives_on(table, n)],
+        "connections": [id for name, id in ids.items() if name not in records],
+        "copies": copies,
+        "page": page,
+        "more": more,
+    }
+    address = Address(job.request_id, table.tenant, job.reply_to)
+    table.owe(Send(table.tenant, [results.ok(address, receipt)]))
+    return more
+
+
+def _named(mark: bytes) -> tuple[bytes, str | int]:
+    name, rest = mark.split(names.SEP, 1)
+    alias = msgspec.msgpack.decode(rest[8:])
+    return name, names.key_in(name) if alias is None else alias
+
+
+def _lives_on(table: Table, name: bytes) -> bool:
+    return any(not version.erased for version in table.timeline(name).latest[:1])

@@ -1,0 +1,89 @@
+"""What is stored. Rows are MessagePack arrays, so a new field goes last and has a default."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from . import names
+from .identity import Key
+from .times import NEVER, Instant
+
+
+class Premise(Struct, frozen=True, array_like=True, gc=False):
+    kind: str
+    key: Key
+    pin: Instant | Key | None  # an instant for a record or a connection, else a label
+    part: Key | None
+    spelled: tuple[str | int, str | int | float | None, str | int | None]  # id, version, part
+
+    @property
+    def target(self) -> bytes:
+        return names.timeline(self.kind, self.key)
+
+    def as_json(self) -> dict[str, Any]:
+        given = zip(("id", "version", "part"), self.spelled, strict=True)
+        return {"kind": self.kind} | {name: value for name, value in given if value is not None}
+
+
+class Version(Struct, frozen=True, array_like=True, gc=False):
+    """One body at one instant: a record's version, or a connection's or source's edition."""
+
+    instant: Instant
+    sent: Instant  # when this body first reached Kafka
+    offset: int  # orders bodies sent in one millisecond
+    body: bytes | None  # the message; None once its text is removed
+    fact: bytes = b""  # the name of a record's fact row, if it has a fact identity
+    alias: str | int | None = None  # the id as spelled, where that is not its key
+    valid_until: Instant = NEVER
+    expires_at: Instant = NEVER
+    premises: tuple[Premise, ...] = ()  # a connection's `depends_on`, or a chunk's `source`
+    label: Key = ""  # a source's `version`, or the hash of a connection's use and conditions
+    checksum: int = 0  # recognises late copies of a removed body
+    erased: bool = False
+
+    def id(self, key: Key) -> str | int:
+        return key if self.alias is None else self.alias
+
+
+class Retraction(Struct, frozen=True, array_like=True, gc=False):
+    at: Instant
+    version: Instant  # NEVER where it covers all up to `at`
+    grounds: bytes | None
+
+    def covers(self, instant: Instant) -> bool:
+        return instant <= self.at and self.version in (NEVER, instant)
+
+
+class Timeline(Struct, array_like=True, gc=False):
+    """A record, connection or source. Only its latest instant is in the row."""
+
+    latest: tuple[Version, ...] = ()  # the winning body, then its rivals
+    older: int = 0  # counts writes to earlier instants, so that each changes this row too
+    deleted: Instant = NEVER  # or closed
+    erased: Instant = NEVER
+    retractions: tuple[Retraction, ...] = ()
+    scrubbed: bool = False  # some version's text was erased
+
+    @property
+    def named(self) -> bool:
+        return bool(self.latest or self.deleted or self.erased or self.retractions)
+
+
+class Fact(Struct, array_like=True, gc=False):
+    """The versions that share a fact value. Their bodies are in their records' timelines."""
+
+    recent: list[tuple[Instant, Key]] = []  # newest last
+    older: int = 0  # how many more are in the index
+    deleted: Instant = NEVER
+    erased: Instant = NEVER
+    disputed: bool = False  # a listed version has rival bodies, and may belong to another fact
+
+
+class Noticed(Struct, frozen=True, array_like=True, gc=False):
+    """What was last said of a connection, and what should prompt the next look at it."""
+
+    sequence: int = 0
+    gist: bytes = b""  # differs exactly when a new notice is due
+    watching: frozenset[bytes] = frozenset()
+    watching_shared: frozenset[bytes] = frozenset()  # rows of tenant `*`
+    deadline: Instant = NEVER

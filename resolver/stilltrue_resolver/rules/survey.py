@@ -1,0 +1,129 @@
+"""The status of connections, computed from their premises however deep those go."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from . import names, premises
+from .erased import Lineage, is_expired
+from .identity import Key
+from .premises import Finding
+from .requests import Status
+from .rows import Version
+from .table import Reading, Table
+from .times import FOREVER, Instant
+
+
+class Verdict(Struct, gc=False):
+    key: Key
+    status: Status
+    edition: Version | None = None
+    findings: list[Finding] = []
+    rows: set[bytes] = set()  # what its own premises read
+    shared_rows: set[bytes] = set()
+    deadline: Instant = FOREVER  # when the clock alone may next change it
+    unsure: bool = False  # too much lies upstream to rule out an erasure
+
+    @property
+    def id(self) -> str | int:
+        return self.edition.id(self.key) if self.edition else self.key
+
+    def sorted_premises(self) -> dict[str, list[dict[str, Any]]]:
+        lists: dict[str, list[dict[str, Any]]] = {"changed": [], "holding": [], "unproven": []}
+        for finding in self.findings:
+            lists[finding.state].append(finding.as_json())
+        return lists
+
+
+class Survey:
+    """Judges connections and all that they rest on. What was judged once is not judged again."""
+
+    def __init__(self, table: Table, limit: int = FOREVER) -> None:
+        self.verdicts: dict[Key, Verdict] = {}
+        self._table = table
+        self._limit = limit
+        self._lineage = Lineage(table, limit)
+
+    def judge(self, keys: Iterable[Key]) -> Reading[list[Verdict]]:
+        """Returns the verdicts that are new, on these connections and on those upstream."""
+        table = self._table
+        new: list[Verdict] = []
+        reached = list(keys)
+        while frontier := [key for key in dict.fromkeys(reached) if key not in self.verdicts]:
+            frontier = frontier[: self._limit - len(self.verdicts)]
+            if not frontier:
+                break
+            table.want([names.TENANT, *(names.timeline("connection", key) for key in frontier)])
+            yield
+            found = yield from table.settle_each(frontier, self._weigh)
+            self.verdicts.update(zip(frontier, found, strict=True))
+            new += found
+            reached = [f.upstream for verdict in found for f in verdict.findings if f.upstream]
+
+        yield from self._lineage.trace(verdict.edition for verdict in new if verdict.edition)
+        for verdict in new:
+            self._apply_erasure(verdict)
+        self._propagate([verdict for verdict in new if verdict.status == "inspect"])
+        for verdict in new:
+            verdict.findings = self._findings(verdict)
+        return new
+
+    def _weigh(self, key: Key) -> Verdict:
+        """All that can be said of one connection without knowing the status of others."""
+        table = self._table
+        timeline = table.timeline(names.timeline("connection", key))
+        if not timeline.latest:
+            return Verdict(key, "unknown")
+        verdict = Verdict(key, "inspect", edition := timeline.latest[0])
+        table.trace, table.shared.trace, table.deadline = verdict.rows, verdict.shared_rows, FOREVER
+        if is_expired(table, edition):
+            verdict.status = "erased"
+        elif edition.instant <= timeline.deleted:
+            verdict.status = "closed"
+        elif table.passed(edition.valid_until):
+            verdict.status = "expired"
+        verdict.findings = [premises.weigh(table, premise) for premise in edition.premises]
+        verdict.deadline = table.deadline
+        table.trace = table.shared.trace = None
+        return verdict
+
+    def _apply_erasure(self, verdict: Verdict) -> None:
+        if verdict.edition is None:
+            return
+        timeline = self._table.timeline(names.timeline("connection", verdict.key))
+        verdict.unsure = self._lineage.is_unsure(verdict.edition)
+        if verdict.status == "erased" or self._lineage.is_erased(timeline, verdict.edition):
+            verdict.status, verdict.findings = "erased", []
+
+    def _propagate(self, undecided: list[Verdict]) -> None:
+        """Start from `inspect` and move only on proof, so that a circle proves nothing."""
+        dependants: dict[Key, list[Verdict]] = defaultdict(list)
+        for verdict in undecided:
+            for finding in verdict.findings:
+                if finding.upstream:
+                    dependants[finding.upstream].append(verdict)
+        pending = {verdict.key: verdict for verdict in undecided}  # taken last first: upstream
+        while pending:
+            key, verdict = pending.popitem()
+            states = {finding.state for finding in self._findings(verdict)}
+            if "changed" in states:
+                verdict.status = "reopened"
+            elif states == {"holding"} and not verdict.unsure:
+                verdict.status = "valid"
+            else:
+                continue
+            pending |= {one.key: one for one in dependants[key] if one.status == "inspect"}
+
+    def _findings(self, verdict: Verdict) -> list[Finding]:
+        return [
+            premises.given_upstream(finding, self._status(finding.upstream))
+            if finding.upstream
+            else finding
+            for finding in verdict.findings
+        ]
+
+    def _status(self, key: Key) -> Status:
+        verdict = self.verdicts.get(key)
+        return verdict.status if verdict else "inspect"  # beyond the limit

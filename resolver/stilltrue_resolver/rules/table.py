@@ -1,0 +1,223 @@
+"""The rules' view of one tenant: the rows read so far, and the changes decided on them.
+
+Rules do no I/O. A row that has not been read looks empty and counts as a miss; the engine then
+reads it and runs the rule again. A rule that knows what it will need says so with `want` and
+yields, which lets the engine read for a whole batch at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from msgspec.msgpack import Decoder
+
+from .rows import Fact, Timeline
+from .times import FOREVER, NEVER, Instant
+from .work import Job
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Reading: TypeAlias = Generator[None, None, T]  # yields to have what it wants read
+
+_decode_timeline = Decoder(Timeline).decode
+_decode_fact = Decoder(Fact).decode
+
+
+class Span(NamedTuple):
+    """A page of the index: members that start with `prefix`, from `start` (inclusive) on."""
+
+    prefix: bytes
+    start: bytes
+    size: int
+    descending: bool = False
+
+
+class Snapshot:
+    """What has been read of one tenant, and what is still wanted."""
+
+    def __init__(
+        self, tenant: str, nonce: Callable[[], bytes], shared: "Snapshot | None" = None
+    ) -> None:
+        self.tenant = tenant
+        self.nonce = nonce
+        self.shared = shared  # tenant `*`
+        self.rows: dict[bytes, bytes | None] = {}
+        self.spans: dict[Span, list[bytes]] = {}
+        self.wanted_rows: set[bytes] = set()
+        self.wanted_spans: set[Span] = set()
+
+
+class Changes:
+    """What a rule decided to write."""
+
+    def __init__(self) -> None:
+        self.rows: dict[bytes, Any] = {}  # None removes the row
+        self.indexed: dict[bytes, set[bytes]] = defaultdict(set)  # members by prefix
+        self.unindexed: dict[bytes, set[bytes]] = defaultdict(set)
+        self.watched: dict[bytes, list[bytes]] = defaultdict(list)  # watchers by row
+        self.unwatched: dict[bytes, list[bytes]] = defaultdict(list)
+        self.owed: list[tuple[Job, Instant]] = []
+        self.done: list[Job] = []
+
+
+class Needs:
+    """What one run of a rule lacked."""
+
+    __slots__ = ("misses", "waiting")
+
+    def __init__(self) -> None:
+        self.misses = 0  # reads that were answered with nothing; any makes the result void
+        self.waiting = False  # something is wanted that has not been read
+
+
+class Table:
+    __slots__ = (
+        "_changes",
+        "_shared",
+        "deadline",
+        "memo",
+        "needs",
+        "now",
+        "read",
+        "snapshot",
+        "trace",
+    )
+
+    def __init__(self, snapshot: Snapshot, now: Instant, owner: "Table | None" = None) -> None:
+        self.snapshot = snapshot
+        self.now = now
+        self.read: dict[bytes, Any] = {}  # decoded rows, with this table's changes
+        self.memo: dict[bytes, dict[str, str]] = {}  # parsed parts, by the body that lists them
+        self.needs: Needs = owner.needs if owner else Needs()
+        self.trace: set[bytes] | None = None
+        self.deadline = FOREVER  # the next one that `passed` was asked about
+        self._shared: Table | None = None
+        self._changes: Changes | None = None
+
+    @property
+    def tenant(self) -> str:
+        return self.snapshot.tenant
+
+    @property
+    def shared(self) -> "Table":
+        """The rows of tenant `*`."""
+        if self._shared is None:
+            assert self.snapshot.shared is not None
+            self._shared = Table(self.snapshot.shared, self.now, self)
+        return self._shared
+
+    @property
+    def uses_shared(self) -> bool:
+        return self._shared is not None and bool(self._shared.read or self._shared._changes)
+
+    def fork(self) -> "Table":
+        """The same rows, without this table's changes."""
+        return Table(self.snapshot, self.now, self)
+
+    # Rows
+
+    def timeline(self, name: bytes) -> Timeline:
+        return self.row(name, _decode_timeline, Timeline)
+
+    def fact(self, name: bytes) -> Fact:
+        return self.row(name, _decode_fact, Fact)
+
+    def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:
+        if self.trace is not None:
+            self.trace.add(name)
+        row: T | None = self.read.get(name)
+        if row is None:
+            try:
+                stored = self.snapshot.rows[name]
+            except KeyError:
+                self.snapshot.wanted_rows.add(name)
+                self._miss()
+                return empty()
+            row = self.read[name] = empty() if stored is None else decode(stored)
+        return row
+
+    def page(self, span: Span) -> list[bytes]:
+        """A page of the index, less the prefix, with what this table has added."""
+        members = self.snapshot.spans.get(span)
+        if members is None:
+            self.snapshot.wanted_spans.add(span)
+            self._miss()
+            return []
+        if self._changes and (added := self._changes.indexed.get(span.prefix)):
+            in_span = span.start.__ge__ if span.descending else span.start.__le__
+            merged = sorted({*members, *filter(in_span, added)}, reverse=span.descending)
+            return merged[: span.size]
+        return members
+
+    def walk(self, prefix: bytes, start: bytes, descending: bool = False) -> Iterator[bytes]:
+        """The index from `start` on, in pages that grow, so that a long walk takes few reads."""
+        size, seen = 4, 0
+        while True:
+            members = self.page(Span(prefix, start, size, descending))
+            yield from members[seen:]
+            if len(members) < size:
+                return
+            start, size, seen = members[-1], size * 4, 1
+
+    def passed(self, deadline: Instant) -> bool:
+        if deadline > self.now:
+            self.deadline = min(self.deadline, deadline)
+        return NEVER < deadline <= self.now
+
+    # Reading ahead
+
+    def want(self, rows: Iterable[bytes]) -> None:
+        if unread := set(rows).difference(self.snapshot.rows):
+            self.snapshot.wanted_rows |= unread
+            self.needs.waiting = True
+
+    def settle(self, rule: Callable[[], T]) -> Reading[T]:
+        """Run a rule that changes nothing until it has all its rows."""
+        (result,) = yield from self.settle_each([None], lambda _: rule())
+        return result
+
+    def settle_each(self, items: Iterable[T], rule: Callable[[T], R]) -> Reading[list[R]]:
+        results: dict[int, R] = {}
+        unsettled = list(enumerate(items))
+        misses = self.needs.misses
+        while True:
+            missed = []
+            for place, item in unsettled:
+                results[place] = rule(item)
+                if self.needs.misses > misses:
+                    self.needs.misses = misses
+                    missed.append((place, item))
+            if not missed:
+                return list(results.values())
+            unsettled = missed
+            yield
+
+    def _miss(self) -> None:
+        self.needs.misses += 1
+        self.needs.waiting = True
+
+    # Changes
+
+    @property
+    def changed(self) -> bool:
+        return self._changes is not None
+
+    @property
+    def changes(self) -> Changes:
+        if self._changes is None:
+            self._changes = Changes()
+        return self._changes
+
+    def save(self, name: bytes, row: object) -> None:
+        self.read[name] = self.changes.rows[name] = row
+
+    def index(self, prefix: bytes, member: bytes) -> None:
+        self.changes.indexed[prefix].add(member)
+
+    def unindex(self, prefix: bytes, member: bytes) -> None:
+        self.changes.indexed[prefix].discard(member)
+        self.changes.unindexed[prefix].add(member)
+
+    def owe(self, job: Job, due: Instant = NEVER) -> None:
+        self.changes.owed.append((job, max(due, self.now)))

@@ -1,0 +1,92 @@
+"""Instants: every accepted spelling of a time, as one comparable integer."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import TypeAlias
+
+from .errors import Refused
+
+# Microseconds since the day before year 1. All are positive, so they sort as bytes,
+# and zero, the cheapest number to store, is free to mean "never".
+Instant: TypeAlias = int
+Time: TypeAlias = str | int | float
+
+NEVER = 0
+UNDATED = 1  # older than every date
+FOREVER = 2**63 - 1
+MILLISECOND = 1_000
+SECOND = 1_000_000
+HOUR = 3_600 * SECOND
+
+_TICK = timedelta(microseconds=1)
+_FIRST_DAY = datetime.min.replace(tzinfo=UTC)
+_FIRST = 24 * HOUR
+_LAST = _FIRST + (datetime.max - datetime.min) // _TICK
+EPOCH = _FIRST + (datetime(1970, 1, 1) - datetime.min) // _TICK
+
+# `fromisoformat` alone would also take week dates and other ISO 8601 forms.
+_RFC_3339 = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[Tt ]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:[0-5]\d)?)?", re.ASCII
+).fullmatch
+_EPOCH_TEXT = re.compile(r"\d{9,19}(?:\.\d+)?", re.ASCII).fullmatch  # too long to be 20260102
+_AMBIGUOUS = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{2,4}\b").match
+
+
+def parse(time: Time, field: str) -> Instant:
+    """The instant that `time` names. `field` is for the error."""
+    if not isinstance(time, str):
+        instant = _from_epoch(time)
+    elif _RFC_3339(time):
+        instant = _from_text(time)
+    elif _EPOCH_TEXT(time):
+        instant = _from_epoch(time)
+    elif date := _AMBIGUOUS(time):
+        raise Refused(f"`{field}` is ambiguous: write {date[0]} as YYYY-MM-DD.")
+    else:
+        instant = NEVER
+    if _FIRST <= instant <= _LAST:
+        return instant
+    raise Refused(f"`{field}` is not a time: use RFC 3339, as in 2026-06-01T09:00:00Z.")
+
+
+def optional(time: Time | None, field: str) -> Instant:
+    """As `parse`, but null and empty mean `NEVER`."""
+    return NEVER if time is None or time == "" else parse(time, field)
+
+
+def spell(instant: Instant) -> str | None:
+    """RFC 3339 in UTC, or None where there is no date."""
+    if instant < _FIRST:
+        return None
+    return (datetime.min + (instant - _FIRST) * _TICK).isoformat() + "Z"
+
+
+def _from_text(text: str) -> Instant:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        return _leap_second(text)
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return _FIRST + (moment - _FIRST_DAY) // _TICK
+
+
+def _leap_second(text: str) -> Instant:
+    """A leap second counts as the last microsecond of its day, which keeps it in order."""
+    if text[17:19] == "60":
+        with suppress(Refused):
+            before = parse(f"{text[:17]}59{text[19:]}", "")
+            midnight = (before // SECOND + 1) * SECOND
+            if midnight % (24 * HOUR) == 0:
+                return midnight - 1
+    return NEVER
+
+
+def _from_epoch(time: Time) -> Instant:
+    """Seconds, milliseconds, microseconds or nanoseconds, told apart by size."""
+    number = time if isinstance(time, int) else Decimal(str(time))
+    size = abs(int(number))
+    nanoseconds = 10**9 if size < 10**11 else 10**6 if size < 10**14 else 10**3
+    return EPOCH + int(number * nanoseconds if size < 10**17 else number) // 1_000

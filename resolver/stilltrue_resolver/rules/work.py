@@ -1,0 +1,96 @@
+"""Work owed: what a commit leaves for any worker to do later.
+
+A job is stored as its own encoding. Its `nonce` keeps it apart from an equal job that a worker
+is just finishing.
+"""
+
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from . import names
+from .identity import Key
+from .times import Instant
+
+
+class Outgoing(Struct, frozen=True, array_like=True, gc=False):
+    topic: str  # without the prefix
+    key: bytes
+    value: bytes
+
+
+class _Job(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    tenant: Key
+
+
+class Scan(_Job, frozen=True):
+    """Look at every watcher of a row. The store itself owes this when the row is written."""
+
+    row: bytes
+
+
+class Look(_Job, frozen=True):
+    """Look at connections that were written, and see if these editions arrived erased."""
+
+    editions: list[tuple[Key, Instant]]
+    nonce: bytes
+
+
+class Deadline(_Job, frozen=True):
+    """Look at a connection when a deadline that it depends on passes."""
+
+    key: Key
+    due: Instant
+
+
+class Expire(_Job, frozen=True):
+    """Remove the text of a version that has reached `expires_at`."""
+
+    name: bytes
+    instant: Instant
+    nonce: bytes
+
+
+class Erasure(_Job, frozen=True):
+    """Remove erased text, and all that was drawn from it."""
+
+    nonce: bytes
+    request_id: str | int | None = None
+    reply_to: str = "results"
+
+
+class Send(_Job, frozen=True):
+    """The outbox: notices and receipts stay here until Kafka has them."""
+
+    messages: list[Outgoing]
+
+
+class Purge(_Job, frozen=True):
+    """Have the store rewrite its files, which still hold erased text."""
+
+    due: Instant
+
+
+Job: TypeAlias = Scan | Look | Deadline | Expire | Erasure | Send | Purge
+
+_SCAN = b"s"  # no MessagePack array starts with this
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Job).decode
+
+
+def encode(job: Job) -> bytes:
+    return scan_prefix(job.tenant) + job.row if isinstance(job, Scan) else _encode(job)
+
+
+def scan_prefix(tenant: Key) -> bytes:
+    """A scan is this and a row's name, which is plain enough for the store's script to spell."""
+    return _SCAN + tenant.encode() + names.SEP
+
+
+def decode(stored: bytes) -> Job:
+    if stored.startswith(_SCAN):
+        tenant, row = stored[1:].split(names.SEP, 1)
+        return Scan(tenant.decode(), row)
+    job: Job = _decode(stored)
+    return job

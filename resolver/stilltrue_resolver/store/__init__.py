@@ -1,0 +1,1 @@
+"""Rows and commits behind one interface. A store knows no rule."""

@@ -1,0 +1,23 @@
+import random
+from contextlib import suppress
+
+import pytest
+
+from stilltrue_resolver.rules.errors import Refused
+from tests.model.compare import assert_matches
+from tests.shared import cases
+
+
+@pytest.mark.parametrize("case", cases())
+async def test_a_case_holds_in_any_order_and_after_the_work_owed(rig, case):
+    writes = []
+    for message in case["messages"] * 2:
+        with suppress(Refused):
+            writes.append(rig.decode(message["topic"], message["body"]))
+    random.Random(case["name"]).shuffle(writes)
+    for write in writes:
+        await rig.engine.apply([write])
+
+    assert_matches(await rig.ask(case["request"]), case["expect"])
+    await rig.drain()
+    assert_matches(await rig.ask(case["request"]), case["expect"])

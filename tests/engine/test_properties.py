@@ -1,0 +1,47 @@
+"""Seeded histories, delivered in any order, with repeats, by workers that race."""
+
+import asyncio
+import random
+
+import pytest
+
+from stilltrue_resolver.engine import Drain
+from tests.model import Model, generate
+from tests.model.compare import assert_matches
+from tests.notices import assert_last_notices_are_true, check_all
+from tests.seeds import seeds
+
+
+async def deliver(rig, rng, history, workers=3):
+    writes = [rig.decode(*message) for message in history]
+    writes += rng.choices(writes, k=len(writes) // 2)
+    rng.shuffle(writes)
+
+    async def work():
+        engine = rig.new_engine()
+        while writes:
+            await engine.apply([writes.pop() for _ in range(min(len(writes), rng.randint(1, 9)))])
+            if rng.random() < 0.6:
+                await Drain(engine, rig).round()
+
+    await asyncio.gather(*(work() for _ in range(workers)))
+
+
+@pytest.mark.parametrize("seed", seeds(60))
+async def test_order_repeats_and_races_change_no_answer(rig, seed):
+    rng = random.Random(seed)
+    history = generate.history(rng, "t", rng.choice([15, 40, 80]))
+    model = Model()
+    for message in history:
+        model.add(*message)
+    await deliver(rig, rng, history)
+
+    for _ in ("before the work owed is done", "and after"):
+        for request in generate.requests(rng, "t", history):
+            assert_matches(await rig.ask(request), model.answer(request, rig.epoch_now))
+        await rig.drain()
+
+    assert_last_notices_are_true(rig.sent["reassessments"], check_all(model, "t", rig.epoch_now))
+    dump = await rig.dump()
+    assert [text for text in model.removed_texts(rig.epoch_now) if text.encode() in dump] == []
+    assert [text for text in model.kept_texts(rig.epoch_now) if text.encode() not in dump] == []
