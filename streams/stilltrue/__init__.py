@@ -1,0 +1,44 @@
+"""Current facts and still-valid conclusions for agent memory and RAG."""
+
+from .client.answers import Checked, Edition, Notice, Recall, Receipt, Why
+from .client.asynchronous import AsyncStillTrue
+from .client.blocking import Job, Source, StillTrue, Tenant, Use
+from .client.jobs import AsyncJob
+from .client.source import AsyncSource
+from .client.tenant import AsyncTenant
+from .client.use import AsyncUse
+from .errors import (
+    BadSettings,
+    Behind,
+    InvalidMessage,
+    NoAnswer,
+    StillTrueError,
+    TooLarge,
+    Unreachable,
+)
+
+__all__ = [
+    "AsyncJob",
+    "AsyncSource",
+    "AsyncStillTrue",
+    "AsyncTenant",
+    "AsyncUse",
+    "BadSettings",
+    "Behind",
+    "Checked",
+    "Edition",
+    "InvalidMessage",
+    "Job",
+    "NoAnswer",
+    "Notice",
+    "Recall",
+    "Receipt",
+    "Source",
+    "StillTrue",
+    "StillTrueError",
+    "Tenant",
+    "TooLarge",
+    "Unreachable",
+    "Use",
+    "Why",
+]

@@ -39,7 +39,7 @@ class Rig:
     async def ask(self, request):
         message = json.dumps({"request_id": "r", "tenant": "t"} | request).encode()
         try:
-            (result,) = await self.engine.answer([requests.read(self.intake, message)], {})
+            ((result, _),) = await self.engine.answer([requests.read(self.intake, message)])
         except Refused as refusal:
             address = requests.address_of(self.intake, message)
             result = results.error(address, refusal.code, str(refusal))

@@ -13,7 +13,7 @@ from ..rules.work import Job, Outgoing
 from ..store.base import SHARDS, Commit, Group, Offsets, Store, Unusable, shard_of
 from . import reader
 from .clock import Clock, ceil_ms, floor_ms, wall_clock
-from .fence import Fence, includes
+from .fence import Fence
 from .reader import Task
 from .transactor import Move, Place, Transactor, together
 
@@ -65,21 +65,14 @@ class Engine:
             for seen in self.offsets:
                 seen |= positions
 
-    async def answer(self, requests: Sequence[Request], horizon: Offsets) -> list[Outgoing | None]:
-        """Each result, or None for a strong request whose shard has not applied `horizon`."""
+    async def answer(self, requests: Sequence[Request]) -> list[tuple[Outgoing, Offsets]]:
+        """Each result, with the input that it takes into account."""
         tasks = [
             Task(shard_of(one.tenant), one.tenant, partial(answers.answer, self.intake, one))
             for one in requests
         ]
-        await reader.run(self.store, self.clock, tasks, offsets=bool(horizon))
-        seen = {id(task.view.offsets): task.view for task in tasks} if horizon else {}
-        behind = {key: view for key, view in seen.items() if not includes(view.offsets, horizon)}
-        for view in behind.values():
-            self.offsets[view.shard] = dict(view.offsets)
-        return [
-            None if request.strong and id(task.view.offsets) in behind else task.result
-            for request, task in zip(requests, tasks, strict=True)
-        ]
+        await reader.run(self.store, self.clock, tasks, offsets=True)
+        return [(task.result, task.view.offsets) for task in tasks]
 
     async def owe(self, shard: int, job: Job, due: Instant) -> None:
         group = Group(owe={work.encode(job): ceil_ms(due)})

@@ -18,6 +18,9 @@ class Fence:
         """Where to resume. Shards that are further on see repeats, which change nothing."""
         return min(seen.get(partition, 0) for seen in self._seen)
 
+    def highest(self, partition: str) -> int:
+        return max(seen.get(partition, 0) for seen in self._seen)
+
     def agrees_with(self, other: "Fence", partitions: Collection[str]) -> bool:
         return all(
             mine.get(partition) == theirs.get(partition)

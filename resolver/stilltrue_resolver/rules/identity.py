@@ -67,6 +67,7 @@ class FactKey:
     """Where a record's fact identity stands in its metadata."""
 
     def __init__(self, spec: str | list[str]) -> None:
+        self.spec = spec
         self._is_list = isinstance(spec, list)
         self._paths = [_path(part) for part in (spec if isinstance(spec, list) else [spec])]
         if not self._paths:
@@ -88,7 +89,7 @@ class FactKey:
         return cls(parts if len(parts) > 1 else parts[0])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FactKey) and vars(self) == vars(other)
+        return isinstance(other, FactKey) and str(self) == str(other)
 
     def __str__(self) -> str:
         pointers = [

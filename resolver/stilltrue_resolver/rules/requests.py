@@ -158,12 +158,14 @@ def read(intake: Intake, message: bytes | None) -> Request:
     return Request(address, tenant, strong and recall is not given, given.timeout_ms, recall)
 
 
-def address_of(intake: Intake, message: bytes | None) -> Address | None:
+def address_of(intake: Intake, message: bytes | None, only_op: str | None = None) -> Address | None:
     """Whom to tell that a message was refused, if that can be read from it."""
     try:
         head = _HEAD.decode(message or b"")
         request_id = spelling(head.request_id, key_of(head.request_id, "request_id"))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, Refused):
+        return None
+    if only_op not in (None, head.op):
         return None
     tenant = normal(head.tenant)
     readable = 0 < len(tenant.encode()) <= limits.ID_BYTES
@@ -197,7 +199,8 @@ def _recall(
         raise Refused(f"In `candidates[{place}]`, {refusal}") from None
     if options is None:
         return given
-    asked = fact_key if options.fact_key is None else FactKey(options.fact_key)
+    spec = options.fact_key
+    asked = fact_key if spec is None or spec == fact_key.spec else FactKey(spec)
     return Recall(candidates, options, asked, asked is fact_key or asked == fact_key, as_of)
 
 

@@ -16,7 +16,6 @@ from .base import Unavailable, Unusable
 
 Client: TypeAlias = Redis | RedisCluster
 
-SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 _TIMEOUT = 5
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stilltrue.errors import StillTrueError
 
-class LocalError(Exception):
+
+class LocalError(StillTrueError):
     """The embedded stack cannot run. The message is a sentence for people."""
 
 

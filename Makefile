@@ -1,0 +1,40 @@
+# Each target sets up what it needs. Python 3.11 or later and make are enough.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test soak bench lint lock
+
+demo: .venv/.local
+	@$(BIN)/stilltrue demo
+
+test: .venv/.all
+	$(BIN)/pytest
+
+soak: .venv/.all
+	$(BIN)/python -m tests.faults.soak
+
+bench: .venv/.all
+	$(BIN)/python -m benchmarks
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# Pins what pyproject.toml asks for. Delete requirements.txt first to move to the newest versions.
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml --output-file requirements.txt
+
+.venv/.local: pyproject.toml requirements.txt
+	@echo "Installing stilltrue into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(INSTALL) --constraint requirements.txt --editable ".[local]"
+	@touch $@
+
+.venv/.all: .venv/.local
+	@echo "Installing what the tests need"
+	@$(INSTALL) --requirement requirements.txt
+	@touch $@

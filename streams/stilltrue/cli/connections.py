@@ -1,0 +1,187 @@
+"""Commands on connections and the sources that they rest on."""
+
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.text import Text
+from rich.tree import Tree
+
+from stilltrue_resolver.rules.identity import EVERY_TENANT, normal
+from stilltrue_resolver.rules.requests import Status
+
+from ..client.answers import Checked, Why
+from ..client.blocking import StillTrue
+from ..client.source import Kind
+from ..errors import InvalidMessage
+from . import files, output
+from .app import AsJson, At, TenantName, command, fact_value, parsed
+from .records import Fact
+
+_PANEL = "Conclusions"
+_DEPTH = 40  # of the tree that `why` draws; JSON has it all
+
+Label = Annotated[
+    str | None, typer.Option(help="The edition's label.", show_default="the parts' hash")
+]
+Parts = Annotated[
+    typer.FileBinaryRead | None,
+    typer.Option(help="A JSON object with the text of every part; - for standard input."),
+]
+SourceKind = Annotated[Kind, typer.Option(help="What it is.")]
+
+
+@command(_PANEL)
+def publish(
+    st: StillTrue,
+    source: Annotated[str, typer.Argument(help="Its id.")],
+    tenant: Annotated[str, typer.Option("--tenant", "-t", help="Whose it is; '*' for everyone's.")],
+    version: Label = None,
+    parts: Parts = None,
+    kind: SourceKind = "source",
+    summary: Annotated[str | None, typer.Option(help="What changed.")] = None,
+    at: At = None,
+    as_json: AsJson = False,
+) -> None:
+    """Announce a new edition of a source, authority or model."""
+    owner = st if tenant == EVERY_TENANT else st.tenant(tenant)
+    edition = owner.source(source, kind).publish(
+        version, parts=_parts(parts), summary=summary, at=at
+    )
+    if as_json:
+        output.print_json(edition)
+    else:
+        output.say(f"Published {kind} {source}, edition {edition.version}.")
+
+
+@command(_PANEL)
+def impact(
+    st: StillTrue,
+    tenant: TenantName,
+    source: Annotated[str | None, typer.Argument(help="The source that would change.")] = None,
+    version: Label = None,
+    parts: Parts = None,
+    kind: SourceKind = "source",
+    fact: Fact = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a new edition of a source, or a change to a fact, would reopen. Nothing is sent."""
+    if (source is None) == (fact is None):
+        raise InvalidMessage("Give a source or --fact, and not both.")
+    owner = st.tenant(tenant)
+    if source is None:
+        found = owner.impact({"op": "delete", "fact_id": fact_value(st, fact)}, "writes")
+    else:
+        label = "(a new edition)" if version is None and parts is None else version
+        found = owner.impact(owner.source(source, kind).draft(label, parts=_parts(parts)))
+    if as_json:
+        output.print_json(found)
+        return
+    rows = ((i.id, i.was, output.status(i.status), output.premises_text(i.changed)) for i in found)
+    output.print_table(("connection", "is", "would be", "because"), rows, "Nothing would change.")
+
+
+@command(_PANEL)
+def check(
+    st: StillTrue,
+    tenant: TenantName,
+    ids: Annotated[list[str] | None, typer.Argument(help="The connections.")] = None,
+    use: Annotated[str | None, typer.Option(help="Find those stored for this use instead.")] = None,
+    conditions: Annotated[str | None, typer.Option(help="With --use, as JSON.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether connections are still valid."""
+    if (not ids) == (use is None):
+        raise InvalidMessage("Give the ids of some connections or --use, and not both.")
+    owner = st.tenant(tenant)
+    found = owner.check_all(ids) if ids else owner.find(use, parsed(conditions, "--conditions"))
+    print_checked(found, as_json)
+
+
+@command(_PANEL, name="list")
+def list_(
+    st: StillTrue,
+    tenant: TenantName,
+    status: Annotated[Status | None, typer.Option(help="Only those with this status.")] = None,
+    on: Annotated[str | None, typer.Option(help="Only those with a premise on this id.")] = None,
+    kind: Annotated[
+        Literal["source", "authority", "model", "record", "connection"],
+        typer.Option(help="What --on names."),
+    ] = "source",
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a tenant's connections."""
+    premise = None if on is None else (kind, on)
+    found = st.tenant(tenant).connections(status=status, depending_on=premise, limit=limit)
+    print_checked(found, as_json)
+
+
+@command(_PANEL)
+def why(
+    st: StillTrue,
+    id: Annotated[str, typer.Argument(help="The connection.")],
+    tenant: TenantName,
+    as_json: AsJson = False,
+) -> None:
+    """Show a connection's premises, down to what changed."""
+    found = st.tenant(tenant).why(id)
+    if as_json:
+        output.print_json(found)
+        return
+    root = found.checked
+    tree = Tree(Text.assemble(output.plain(root.id), " is ", output.status(root.status)))
+    _grow(tree, root, found, {normal(root.id)}, 0)
+    output.console.print(tree)
+
+
+@command(_PANEL)
+def watch(
+    st: StillTrue,
+    tenant: Annotated[
+        str | None, typer.Option("--tenant", "-t", help="Only this tenant's.")
+    ] = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Earlier ones too.")] = False,
+    count: Annotated[int | None, typer.Option(min=1, help="Exit after this many.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print notices as connections are reopened, expire or are erased."""
+    with suppress(KeyboardInterrupt), closing(st.notices(from_start=from_start)) as notices:
+        wanted = (one for one in notices if tenant is None or one.tenant == normal(tenant))
+        for notice in islice(wanted, count):
+            (output.print_json if as_json else output.print_notice)(notice)
+
+
+def print_checked(found: list[Checked], as_json: bool = False) -> None:
+    if as_json:
+        output.print_json(found)
+        return
+    rows = (
+        (
+            one.id,
+            output.status(one.status),
+            one.contribution,
+            output.premises_text(one.changed or one.unproven),
+        )
+        for one in found
+    )
+    output.print_table(("connection", "status", "contribution", "because"), rows, "No connections.")
+
+
+def _grow(tree: Tree, checked: Checked, why: Why, shown: set[str], depth: int) -> None:
+    marked = (("✗", checked.changed), ("?", checked.unproven), ("✓", checked.holding))
+    for mark, premise in ((mark, one) for mark, premises in marked for one in premises):
+        branch = tree.add(Text(output.plain(f"{mark} {output.premise_text(premise)}")))
+        key = normal(premise["id"])
+        if mark == "✓" or premise["kind"] != "connection":
+            continue
+        if key in shown or depth == _DEPTH:
+            branch.add("(shown above)" if key in shown else "(more: ask why of this one)")
+        else:
+            shown.add(key)
+            _grow(branch, why.upstream[key], why, shown, depth + 1)
+
+
+def _parts(file: typer.FileBinaryRead | None) -> dict[str, Any] | None:
+    return None if file is None else files.document(file)

@@ -1,0 +1,50 @@
+"""What `stilltrue demo` shows. Everything printed has been through Kafka and Redis."""
+
+from contextlib import aclosing
+
+from msgspec.structs import asdict
+from rich.text import Text
+
+from ..client.asynchronous import AsyncStillTrue
+from ..settings import Settings
+from . import output
+from .connections import print_checked
+from .records import print_recall
+
+_MANUAL = {"resend": "A failed export may be resent.", "refunds": "Refunds take 30 days."}
+
+
+async def story(settings: Settings) -> None:
+    async with AsyncStillTrue(**asdict(settings)) as st:
+        await _a_stale_hit(st)
+        await _a_changed_manual(st)
+        _heading("3. `stilltrue watch` would have printed:")
+        async with aclosing(st.notices(from_start=True)) as notices:
+            output.print_notice(await anext(notices))
+
+
+async def _a_stale_hit(st: AsyncStillTrue) -> None:
+    alice = st.tenant("alice")
+    old = await alice.remember("Lives in Paris", fact="city", id="m1", at="2025-01-05")
+    await alice.remember("Lives in Berlin", fact="city", id="m2", at="2026-06-01")
+    _heading(f"1. Alice moved, but a search still finds m1, “{old['content']}”. Recall gives:")
+    print_recall(await alice.recall([old], chain=True))
+
+
+async def _a_changed_manual(st: AsyncStillTrue) -> None:
+    acme, manual = st.tenant("acme"), st.source("manual")
+    edition = await manual.publish("7", parts=_MANUAL)
+    advice = {"resend": "Resend automatically", "refunds": "Promise 30 days"}
+    for part, text in advice.items():
+        premises = [edition.premise(part)]
+        await acme.conclude(text, id=f"on-{part}", kind="recommendation", depends_on=premises)
+    await manual.publish("8", parts=_MANUAL | {"resend": "Resend only to certified destinations."})
+    _heading(
+        "2. Two recommendations rest on a manual. Edition 8 rewrites only its part on resending:"
+    )
+    print_checked(await acme.check_all(f"on-{part}" for part in advice))
+
+
+def _heading(text: str) -> None:
+    output.say()
+    output.console.print(Text(text, "bold"))

@@ -1,0 +1,79 @@
+"""Printing, for people and for programs. Users' text is never read as markup or escapes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..client.answers import Json, Notice
+
+console = Console(highlight=False, markup=False, emoji=False)
+errors = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {"valid": "green", "current": "green", "reopened": "yellow", "erased": "red"}
+
+
+def plain(value: Any) -> str:
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def status(name: str) -> Text:
+    return Text(plain(name), _COLOURS.get(name, ""))
+
+
+def say(*parts: str | Text) -> None:
+    line = Text.assemble(*(part if isinstance(part, Text) else plain(part) for part in parts))
+    console.print(line, soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    errors.print(Text("\n".join(map(plain, text.splitlines())), "red"))
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.flush()
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    if table.row_count:
+        console.print(table, width=None if console.is_terminal else 240, crop=False)
+    elif empty:
+        say(empty)
+
+
+def premise_text(premise: Json) -> str:
+    """Such as `source manual#refunds 7 → 8`."""
+    text = f"{premise['kind']} {premise['id']}"
+    text += f"#{premise['part']}" if "part" in premise else ""
+    text += f" {premise.get('version', '(no version)')}"
+    if premise.get("reason") == "connection_reopened":
+        return f"{text} is reopened"
+    if "reason" not in premise:
+        return text
+    successor = f"{premise['current_id']} " if "current_id" in premise else ""
+    return f"{text} → {successor}{premise['current'] or 'ended'}"
+
+
+def premises_text(premises: list[Json]) -> str:
+    return "; ".join(map(premise_text, premises))
+
+
+def print_notice(notice: Notice) -> None:
+    about = f"  {notice.tenant}  {notice.connection_id}  {premises_text(notice.changed)}"
+    say(status(notice.status), about.rstrip())

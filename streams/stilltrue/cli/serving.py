@@ -1,0 +1,77 @@
+"""Commands that run a worker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
+
+import typer
+from msgspec.structs import replace
+
+from .. import logs
+from ..settings import Settings, variable
+from . import output
+from .app import OPERATOR, command
+
+_PANEL = "Running"
+
+Level = Annotated[
+    Literal["debug", "info", "warning", "error"],
+    typer.Option(envvar=variable("log_level"), help="The least that is logged."),
+]
+
+
+@command(_PANEL, flags=())
+def demo(_: Settings) -> None:
+    """Show what stilltrue does, on a Kafka and a Redis that last for the length of the demo."""
+    from ..local import Stack
+    from .demo import story
+
+    output.errors.print("Starting Kafka, Redis and a worker…", style="dim")
+    with TemporaryDirectory() as data, Stack(Path(data)) as stack:
+        settings = Settings(kafka=stack.kafka.address, redis=stack.redis.url, partitions=2)
+        _serve(settings, "error", lambda: story(settings))
+
+
+@command(_PANEL, flags=("prefix", "fact_key"))
+def dev(
+    settings: Settings,
+    data: Annotated[
+        Path | None, typer.Option(help="Where to keep the data.", show_default="your data folder")
+    ] = None,
+    kafka_port: Annotated[int, typer.Option(min=1, max=65_535)] = 9092,
+    redis_port: Annotated[int, typer.Option(min=1, max=65_535)] = 6379,
+    log_level: Level = "warning",
+) -> None:
+    """Run a Kafka, a Redis and a worker on this machine, until Ctrl-C."""
+    from ..local import Stack, default_data_dir
+
+    with Stack(data or default_data_dir(), kafka_port=kafka_port, redis_port=redis_port) as stack:
+        local = Settings(kafka=stack.kafka.address, redis=stack.redis.url)
+        local = replace(local, prefix=settings.prefix, fact_key=settings.fact_key)
+
+        async def announce() -> None:
+            output.say(f"stilltrue is ready, with its data in {stack.data}. Ctrl-C stops it.")
+            for name in OPERATOR:
+                output.say(f"  {variable(name)}={getattr(local, name)}")
+            await asyncio.Future()
+
+        _serve(local, log_level, announce)
+
+
+@command(_PANEL, flags=(*OPERATOR, "partitions"))
+def worker(settings: Settings, log_level: Level = "info") -> None:
+    """Run a worker. Start more, with the same settings, to share the load."""
+    _serve(settings, log_level)
+
+
+def _serve(
+    settings: Settings, level: str, beside: Callable[[], Awaitable[None]] | None = None
+) -> None:
+    import uvloop
+
+    from ..worker import serve  # Faust is slow to import, and the other commands do without
+
+    logs.configure(level)
+    uvloop.run(serve(settings, beside))

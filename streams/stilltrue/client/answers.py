@@ -1,0 +1,85 @@
+"""What the client returns. Records and premises stay plain dicts, as they were sent."""
+
+from datetime import date, datetime
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from msgspec import Struct
+
+from stilltrue_resolver.rules.requests import Status
+
+Json: TypeAlias = dict[str, Any]
+Id: TypeAlias = str | int | UUID
+When: TypeAlias = datetime | date | str | int | float
+
+
+class Recall(Struct):
+    memories: list[Json]
+    promoted: list[Any] = []
+    withheld: list[Json] = []
+    untracked: list[Any] = []
+    superseded: list[Json] = []
+    premises: list[Json] = []
+    basis: str = "table"
+
+
+class Checked(Struct):
+    """A connection's status, with its premises sorted by whether they hold."""
+
+    id: Any
+    status: Status
+    changed: list[Json] = []
+    holding: list[Json] = []
+    unproven: list[Json] = []
+    connection: Json | None = None
+    notice_due: bool = False  # the last notice does not say this yet
+
+    @property
+    def contribution(self) -> Any:
+        return self.connection.get("contribution") if self.connection else None
+
+
+class Why(Struct):
+    """A connection, and those upstream that keep it from being valid."""
+
+    checked: Checked
+    upstream: dict[str, Checked]
+
+
+class Impact(Struct):
+    id: Any
+    was: Status
+    status: Status
+    changed: list[Json] = []
+
+
+class Notice(Struct):
+    notice_id: str
+    sequence: int
+    status: str
+    tenant: str
+    connection_id: Any
+    changed: list[Json] = []
+    holding: list[Json] = []
+    unproven: list[Json] = []
+
+
+class Receipt(Struct):
+    records: list[Any] = []
+    rewritten: list[Any] = []  # those of `records` that have a later version, which stays
+    connections: list[Any] = []
+    copies: list[Json] = []
+
+
+class Edition(Struct):
+    """An edition that was announced."""
+
+    kind: str
+    id: Id
+    version: str | int
+    parts: dict[str, str]
+
+    def premise(self, part: str | None = None) -> Json:
+        """For a connection's `depends_on`, or a chunk's `source`."""
+        whole = {"kind": self.kind, "id": self.id, "version": self.version}
+        return whole if part is None else whole | {"part": part}

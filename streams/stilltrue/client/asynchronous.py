@@ -1,0 +1,120 @@
+"""The client for asyncio programs."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from stilltrue_resolver.rules.identity import EVERY_TENANT
+
+from ..settings import Settings, variable
+from .answers import Id, Notice
+from .courier import Courier, refusals
+from .link import Link
+from .runner import ErasureRunner, Reassessor, Runner
+from .source import AsyncSource, Kind
+from .tenant import AsyncTenant
+
+H = TypeVar("H", bound=Callable[..., Any])
+
+MEMORY = "memory://"
+
+
+class AsyncStillTrue:
+    """`address` is Kafka's `host:port`, or `memory://` for no servers at all.
+
+    Other settings are keywords. What is not given comes from the environment.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        timeout: float = 30,
+        reply_to: str | None = None,
+        **settings: Any,
+    ) -> None:
+        in_memory = (address or os.environ.get(variable("kafka"))) == MEMORY
+        loaded = Settings.load(**{"kafka": "memory" if in_memory else address} | settings)
+        self.new_link = partial(_link, loaded, in_memory, reply_to)
+        self.courier = Courier(loaded, self.new_link(), timeout, reply_to)
+        self.runners: list[Runner] = []
+        with refusals():
+            self.courier.intake.reply_topic(reply_to)
+
+    def tenant(self, name: Id) -> AsyncTenant:
+        return AsyncTenant(self.courier, name)
+
+    def source(self, id: Id, kind: Kind = "source") -> AsyncSource:
+        """A source, authority or model that all tenants share."""
+        return AsyncSource(self.courier, EVERY_TENANT, kind, id)
+
+    async def notices(self, *, from_start: bool = False) -> AsyncGenerator[Notice, None]:
+        """Every tenant's notices, as they come."""
+        feed = await self.courier.link.subscribe(None, from_start)
+        try:
+            while True:
+                for _, value in await feed.poll():
+                    yield msgspec.json.decode(value, type=Notice)
+        finally:
+            await feed.close()
+
+    def on_reopened(
+        self, *, group: str, concurrency: int = 1, per_minute: float | None = None
+    ) -> Callable[[H], H]:
+        """Have `run` call a handler with a job for each reopened connection.
+
+        Processes with the same `group` share the work; the two limits are for each process.
+        """
+        return self._register(Reassessor, group, concurrency, per_minute)
+
+    def on_erased(
+        self, *, group: str, concurrency: int = 1, per_minute: float | None = None
+    ) -> Callable[[H], H]:
+        """Have `run` call a handler with the notice of each erased connection."""
+        return self._register(ErasureRunner, group, concurrency, per_minute)
+
+    async def run(self) -> None:
+        """Run the handlers until cancelled."""
+        await run_handlers(self.runners, self.courier)
+
+    async def close(self) -> None:
+        await self.courier.link.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _register(self, runner: type[Runner], *options: Any) -> Callable[[H], H]:
+        def register(handler: H) -> H:
+            self.runners.append(runner(handler, *options))
+            return handler
+
+        return register
+
+
+async def run_handlers(runners: list[Runner], courier: Courier) -> None:
+    if not runners:
+        raise RuntimeError("There is no handler to run: see `on_reopened` and `on_erased`.")
+    tasks = [asyncio.create_task(runner.run(courier)) for runner in runners]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+def _link(settings: Settings, in_memory: bool, reply_to: str | None) -> Link:
+    if in_memory:
+        from .memory_link import MemoryLink
+
+        return MemoryLink(settings)
+    from .kafka_link import KafkaLink  # aiokafka is slow to import
+
+    return KafkaLink(settings, reply_to)

@@ -1,0 +1,204 @@
+"""The client for plain programs: the asynchronous one, over a link that blocks."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from .answers import Id, Notice
+from .asynchronous import AsyncStillTrue, H, run_handlers
+from .bridge import Bridge, Home, finish
+from .courier import Courier
+from .jobs import AsyncJob, Reopened
+from .source import AsyncSource, Kind
+from .tenant import AsyncTenant
+from .use import AsyncUse
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+class Source:
+    def __init__(self, inner: AsyncSource) -> None:
+        self._inner = inner
+        self.draft = inner.draft
+
+    publish = _blocking(AsyncSource.publish)
+
+
+class Use:
+    def __init__(self, inner: AsyncUse) -> None:
+        self._inner = inner
+        self.premise = inner.premise
+
+    __call__ = _blocking(AsyncUse.__call__)
+    connection = _blocking(AsyncUse.connection)
+
+    def cached(self, question: Any, answer: Callable[[Any, "Use"], T], **options: Any) -> T:
+        """Another cached answer, which becomes a premise."""
+        return _cached(self._inner, question, answer, options)
+
+
+class Tenant:
+    def __init__(self, inner: AsyncTenant) -> None:
+        self._inner = inner
+        self.name = inner.name
+
+    remember = _blocking(AsyncTenant.remember)
+    remember_all = _blocking(AsyncTenant.remember_all)
+    current = _blocking(AsyncTenant.current)
+    recall = _blocking(AsyncTenant.recall)
+    history = _blocking(AsyncTenant.history)
+    delete = _blocking(AsyncTenant.delete)
+    retract = _blocking(AsyncTenant.retract)
+    forget = _blocking(AsyncTenant.forget)
+    conclude = _blocking(AsyncTenant.conclude)
+    conclude_all = _blocking(AsyncTenant.conclude_all)
+    check = _blocking(AsyncTenant.check)
+    check_all = _blocking(AsyncTenant.check_all)
+    find = _blocking(AsyncTenant.find)
+    why = _blocking(AsyncTenant.why)
+    connections = _blocking(AsyncTenant.connections)
+    close = _blocking(AsyncTenant.close)
+    impact = _blocking(AsyncTenant.impact)
+
+    def source(self, id: Id, kind: Kind = "source") -> Source:
+        """A source of this tenant's own. Once published, it hides a shared one of that id."""
+        return Source(self._inner.source(id, kind))
+
+    def cached(self, question: Any, answer: Callable[[Any, Use], T], **options: Any) -> T:
+        """What `answer(question, use)` gave last time, while all that it used still holds."""
+        return _cached(self._inner, question, answer, options)
+
+
+def _cached(
+    inner: AsyncTenant | AsyncUse,
+    question: Any,
+    answer: Callable[[Any, Use], T],
+    options: dict[str, Any],
+) -> T:
+    if inspect.iscoroutinefunction(answer):
+        raise TypeError("`answer` is async; use AsyncStillTrue, or a plain function.")
+    result: T = finish(inner.cached(question, lambda q, use: answer(q, Use(use)), **options))
+    return result
+
+
+class Job(Reopened):
+    """What a plain `def` handler gets. It runs in a thread."""
+
+    def __init__(self, job: AsyncJob, courier: Courier) -> None:
+        super().__init__(job.checked)
+        job.use = AsyncUse(tenant := AsyncTenant(courier, job.tenant.name))
+        self.tenant = Tenant(tenant)
+        self.use = Use(job.use)
+
+
+class StillTrue:
+    """`address` is Kafka's `host:port`, or `memory://` for no servers at all.
+
+    Other settings are keywords. What is not given comes from the environment. Threads may share
+    one client.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        timeout: float = 30,
+        reply_to: str | None = None,
+        **settings: Any,
+    ) -> None:
+        self._inner = AsyncStillTrue(address, timeout=timeout, reply_to=reply_to, **settings)
+        self._home = Home(self._inner.new_link)
+        self._inner.courier = self._inner.courier.through(Bridge(self._home, blocking=True))
+
+    @property
+    def courier(self) -> Courier:
+        return self._inner.courier
+
+    def tenant(self, name: Id) -> Tenant:
+        return Tenant(self._inner.tenant(name))
+
+    def source(self, id: Id, kind: Kind = "source") -> Source:
+        """A source, authority or model that all tenants share."""
+        return Source(self._inner.source(id, kind))
+
+    def notices(self, *, from_start: bool = False) -> Generator[Notice, None, None]:
+        """Every tenant's notices, as they come."""
+        notices: Any = self._inner.notices(from_start=from_start)
+        try:
+            while True:
+                yield finish(anext(notices))
+        finally:
+            finish(notices.aclose())
+
+    def on_reopened(
+        self, *, group: str, concurrency: int = 1, per_minute: float | None = None
+    ) -> Callable[[H], H]:
+        """Have `run` call a handler, plain or async, with a job for each reopened connection."""
+        register = self._inner.on_reopened(
+            group=group, concurrency=concurrency, per_minute=per_minute
+        )
+        return _in_threads(register, concurrency, lambda job: Job(job, self.courier))
+
+    def on_erased(
+        self, *, group: str, concurrency: int = 1, per_minute: float | None = None
+    ) -> Callable[[H], H]:
+        """Have `run` call a handler, plain or async, with the notice of each erased connection."""
+        register = self._inner.on_erased(
+            group=group, concurrency=concurrency, per_minute=per_minute
+        )
+        return _in_threads(register, concurrency, lambda notice: notice)
+
+    def run(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Run the handlers until Ctrl-C, or until `until()` is true."""
+
+        async def main() -> None:
+            courier = self.courier.through(Bridge(self._home, blocking=False))
+            running = asyncio.create_task(run_handlers(self._inner.runners, courier))
+            try:
+                while not running.done() and not await asyncio.to_thread(until):
+                    await asyncio.wait([running], timeout=0.05)
+            finally:
+                running.cancel()
+                with suppress(asyncio.CancelledError):
+                    await running
+
+        asyncio.run(main())
+
+    def close(self) -> None:
+        self._home.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _in_threads(
+    register: Callable[[Any], Any], concurrency: int, argument: Callable[[Any], Any]
+) -> Callable[[H], H]:
+    def decorate(handler: H) -> H:
+        threads = ThreadPoolExecutor(concurrency)
+
+        def in_thread(given: Any) -> Any:
+            return asyncio.wrap_future(threads.submit(handler, argument(given)))
+
+        register(handler if inspect.iscoroutinefunction(handler) else in_thread)
+        return handler
+
+    return decorate

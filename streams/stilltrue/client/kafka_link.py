@@ -1,0 +1,160 @@
+"""The client over Kafka. It needs no access to Redis."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from stilltrue_resolver.rules.intake import RESULTS
+from stilltrue_resolver.rules.notices import REASSESSMENTS
+from stilltrue_resolver.store.base import Unavailable, Unusable
+
+from ..errors import BadSettings, NoAnswer, Unreachable
+from ..kafka.cluster import END, START, Cluster
+from ..kafka.consumer import Subscription
+from ..kafka.producer import Message, Producer
+from ..kafka.tail import Tail
+from ..settings import Settings
+from .link import Envelope, Feed
+
+
+class _Paging(msgspec.Struct):
+    page: int = 1
+    more: bool = False
+
+
+_decode_paging = msgspec.json.Decoder(_Paging).decode
+
+
+class KafkaLink:
+    def __init__(self, settings: Settings, reply_to: str | None) -> None:
+        self._settings = settings
+        self._results = reply_to or settings.topic(RESULTS)
+        self._cluster = Cluster(settings)
+        self._producer = Producer(settings)
+        self._existing: set[str] = set()
+        self._awaited: dict[bytes | None, asyncio.Queue[bytes]] = {}
+        self._listener: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
+
+    async def send(self, envelopes: list[Envelope]) -> None:
+        messages = [
+            Message(self._settings.topic(topic), key, value, sent_ms)
+            for topic, key, value, sent_ms in envelopes
+        ]
+        with translated():
+            if unseen := {message.topic for message in messages} - self._existing:
+                self._existing.update(await self._cluster.topics(list(unseen)))
+            await self._producer.send(messages)
+
+    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
+        if self._listener is None or self._listener.done():
+            await self._start_listening()
+        arrivals = self._awaited[result_key] = asyncio.Queue()
+        try:
+            await self.send([envelope])
+            async with asyncio.timeout(seconds):
+                return await _all_pages(arrivals)
+        except TimeoutError:
+            where = f"the prefix `{self._settings.prefix}` on {self._settings.kafka}"
+            raise NoAnswer(
+                f"No answer in {seconds:g} s. Is a worker running for {where}?"
+            ) from None
+        finally:
+            del self._awaited[result_key]
+
+    async def subscribe(self, group: str | None, from_start: bool) -> Feed:
+        topic = self._settings.topic(REASSESSMENTS)
+        with translated():
+            if group is None:
+                tail = Tail(self._settings, self._cluster, topic)
+                await tail.start(START if from_start else END)
+                return _TailFeed(tail)
+            await self._cluster.topics([topic])
+            subscription = Subscription(
+                self._settings, topic, self._settings.topic(f"handlers.{group}")
+            )
+            await subscription.join()
+            return _GroupFeed(subscription)
+
+    async def close(self) -> None:
+        if self._listener is not None:
+            self._listener.cancel()
+            await asyncio.wait([self._listener])
+        await asyncio.gather(self._producer.close(), self._cluster.close())
+
+    async def _start_listening(self) -> None:
+        async with self._starting:
+            if self._listener is None or self._listener.done():
+                with translated():
+                    tail = Tail(self._settings, self._cluster, self._results)
+                    await tail.start()
+                self._listener = asyncio.create_task(self._listen(tail))
+
+    async def _listen(self, tail: Tail) -> None:
+        try:
+            while True:
+                try:
+                    found = await tail.poll()
+                except Unavailable:
+                    found = await asyncio.sleep(0.2, [])
+                for _, record in found:
+                    if (arrivals := self._awaited.get(record.key)) and record.value:
+                        arrivals.put_nowait(record.value)
+        finally:
+            await tail.close()
+
+
+async def _all_pages(arrivals: asyncio.Queue[bytes]) -> list[bytes]:
+    """Pages may come twice, or out of order."""
+    pages: dict[int, bytes] = {}
+    last = None
+    while last is None or not pages.keys() >= set(range(1, last + 1)):
+        result = await arrivals.get()
+        paging = _decode_paging(result)
+        pages[paging.page] = result
+        last = last if paging.more else paging.page
+    return [pages[number] for number in sorted(pages)]
+
+
+class _TailFeed:
+    def __init__(self, tail: Tail) -> None:
+        self._tail = tail
+
+    async def poll(self) -> list[tuple[Any, bytes]]:
+        with translated():
+            return [(None, record.value or b"") for _, record in await self._tail.poll()]
+
+    async def acknowledge(self, ticket: Any) -> None:
+        """Outside a group, nothing is remembered."""
+
+    async def close(self) -> None:
+        await self._tail.close()
+
+
+class _GroupFeed:
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+
+    async def poll(self) -> list[tuple[Any, bytes]]:
+        with translated():
+            found = await self._subscription.poll(100)
+        return [((p, one.offset), one.value or b"") for p, some in found.items() for one in some]
+
+    async def acknowledge(self, ticket: Any) -> None:
+        self._subscription.finish(*ticket)
+
+    async def close(self) -> None:
+        await self._subscription.close()
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise Unreachable(str(error)) from None
+    except Unusable as error:
+        raise BadSettings(str(error)) from None

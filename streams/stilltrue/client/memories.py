@@ -1,0 +1,171 @@
+"""A tenant's records: writing, ending, recalling and erasing them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+from uuid import uuid4
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from stilltrue_resolver.rules.identity import normal
+
+from ..errors import BadSettings, InvalidMessage
+from ..settings import variable
+from .answers import Id, Json, Recall, Receipt, When
+from .courier import Courier, given, now, now_for_erase, refusals
+
+Hit = Mapping[str, Any] | Id  # a search hit, or only its id
+
+
+class Memories:
+    def __init__(self, courier: Courier, name: Id) -> None:
+        self.name = name
+        self._courier = courier
+
+    async def remember(
+        self,
+        /,
+        content: Any,
+        *,
+        fact: Any = None,
+        id: Id | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        at: When | None = None,
+        valid_until: When | None = None,
+        expires_at: When | None = None,
+        source: Json | None = None,
+        **fields: Any,
+    ) -> Json:
+        """Store a version, and return the record, which is fit to keep in a search index.
+
+        It supersedes earlier versions of the same `fact`, and of the same `id`.
+        """
+        if fact is not None:
+            with refusals():
+                value = msgspec.to_builtins(list(fact) if isinstance(fact, tuple) else fact)
+                metadata = self._courier.intake.fact_key.placed(value, dict(metadata or {}))
+        record = given(id=str(uuid4()) if id is None else id, content=content, metadata=metadata)
+        record |= given(
+            updated_at=at, valid_until=valid_until, expires_at=expires_at, source=source
+        )
+        return (await self.remember_all([record | fields]))[0]
+
+    async def remember_all(self, records: Iterable[Mapping[str, Any]]) -> list[Json]:
+        """Store many records in one round trip. Undated ones are dated in the order given."""
+        return await self._put("writes", records)
+
+    async def current(self, hits: Iterable[Hit], *, as_of: When | None = None) -> list[Json]:
+        """The hits, with each stale one replaced by its fact's current version, or dropped."""
+        return (await self.recall(hits, as_of=as_of)).memories
+
+    async def recall(
+        self,
+        hits: Iterable[Hit],
+        *,
+        as_of: When | None = None,
+        promote: bool = True,
+        chain: bool = False,
+        premises: bool = False,
+        fact_key: str | list[str] | None = None,
+        consistency: Literal["strong", "eventual"] = "strong",
+    ) -> Recall:
+        """As `current`, and says what was replaced or withheld, and why."""
+        if isinstance(hits, Mapping | str):
+            raise InvalidMessage("`hits` must be a list; put a single hit in one.")
+        resolver = {
+            "fact_key": self._courier.intake.fact_key.spec if fact_key is None else fact_key,
+            "promote": promote,
+            "include_supersession_chain": chain,
+            "include_premises": premises,
+        }
+        candidates = [dict(hit) if isinstance(hit, Mapping) else {"id": hit} for hit in hits]
+        request = given(candidates=candidates, current_fact_resolver=resolver, as_of=as_of)
+        result = await self._courier.ask(self.name, request | {"consistency": consistency})
+        if fact_key is None and result["basis"] != "table":
+            raise BadSettings(f"{variable('fact_key')} is not the fact key that the workers use.")
+        return msgspec.convert(result, Recall)
+
+    async def history(
+        self,
+        *,
+        fact: Any = None,
+        id: Id | None = None,
+        connection: Id | None = None,
+        limit: int | None = None,
+    ) -> list[Json]:
+        """The versions of a fact or record, or a connection's editions, newest first."""
+        request = given(op="history", fact_id=fact, id=id, connection_id=connection)
+        return await self._pages(request, "versions", limit)
+
+    async def delete(
+        self, id: Id | None = None, *, fact: Any = None, at: When | None = None
+    ) -> None:
+        """It stopped being true. Its history stays."""
+        ending = given(op="delete", id=id, fact_id=fact, at=now() if at is None else at)
+        await self._courier.send("writes", [self._own(ending)])
+
+    async def retract(
+        self, id: Id, *, grounds: Any, version: When | None = None, at: When | None = None
+    ) -> None:
+        """It was never true, so what it superseded is current again."""
+        ending = given(op="retract", id=id, grounds=grounds, version=version)
+        await self._courier.send(
+            "writes", [self._own(ending | {"at": now() if at is None else at})]
+        )
+
+    async def forget(
+        self,
+        id: Id | UnsetType = UNSET,
+        *,
+        fact: Any = UNSET,
+        connection: Id | UnsetType = UNSET,
+        wait: float = 300,
+    ) -> Receipt:
+        """Erase a record, a fact or a connection, or with no argument the whole tenant.
+
+        Readers see none of it as soon as Kafka has the message. The receipt comes once the text,
+        and all that was drawn from it, has left Redis; with `wait=0` it is empty.
+        """
+        targets = {"id": id, "fact_id": fact, "connection": connection}
+        named = {field: value for field, value in targets.items() if value is not UNSET}
+        if len(named) > 1 or None in named.values():  # a None must never mean everything
+            raise InvalidMessage("`forget` takes one id, fact or connection, and not None.")
+        topic = "writes" if connection is UNSET else "connections"
+        target = named if connection is UNSET else {"id": connection}
+        erase = {"op": "erase", **(target or {"everything": True}), "at": now_for_erase()}
+        if not wait:
+            await self._courier.send(topic, [self._own(erase)])
+            return Receipt()
+        pages = await self._courier.ask_receipt(topic, self.name, erase, wait)
+        lists = ("records", "rewritten", "connections")
+        ids = {field: [id for page in pages for id in page[field]] for field in lists}
+        return Receipt(**ids, copies=pages[-1]["copies"])
+
+    async def _put(self, topic: str, messages: Iterable[Mapping[str, Any]]) -> list[Json]:
+        dated = [dated_now(message) for message in messages]
+        if any(message.get("op") not in (None, "put") for message in dated):
+            raise InvalidMessage("`op` can only be `put` here.")
+        await self._courier.send(topic, map(self._own, dated))
+        return dated
+
+    def _own(self, message: Json) -> Json:
+        if "tenant" in message and normal(str(message["tenant"])) != normal(str(self.name)):
+            raise InvalidMessage("`tenant` is not this tenant.")
+        return {"tenant": self.name} | message
+
+    async def _pages(self, request: Json, field: str, limit: int | None) -> list[Json]:
+        found: list[Json] = []
+        cursor = None
+        while limit is None or len(found) < limit:
+            size = 1_000 if limit is None else min(1_000, limit - len(found))
+            page = await self._courier.ask(self.name, request | given(limit=size, cursor=cursor))
+            found += page[field]
+            if (cursor := page["cursor"]) is None:
+                break
+        return found
+
+
+def dated_now(message: Mapping[str, Any]) -> Json:
+    if any(message.get(field) not in (None, "") for field in ("updated_at", "created_at")):
+        return dict(message)
+    return {**message, "updated_at": now()}

@@ -1,0 +1,96 @@
+"""`memory://`: the workers' engine in this process. Each call returns with all its work done."""
+
+import asyncio
+from collections import defaultdict
+from itertools import count
+from typing import Any
+
+from stilltrue_resolver.engine import Drain, Engine
+from stilltrue_resolver.engine.clock import from_ms
+from stilltrue_resolver.rules import requests
+from stilltrue_resolver.rules.notices import REASSESSMENTS
+from stilltrue_resolver.rules.times import Instant
+from stilltrue_resolver.rules.work import Outgoing
+from stilltrue_resolver.store.base import Offsets
+from stilltrue_resolver.store.memory import MemoryStore
+
+from ..settings import Settings
+from .link import Envelope
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.notices: list[bytes] = []
+        self.awaited: dict[bytes, list[bytes]] = {}
+
+    async def send(self, messages: list[Outgoing]) -> None:
+        for message in messages:
+            if message.topic == REASSESSMENTS:
+                self.notices.append(message.value)
+            elif message.key in self.awaited:
+                self.awaited[message.key].append(message.value)
+
+    async def horizon(self) -> Offsets:
+        return {}
+
+    async def copies(self, now: Instant) -> list[dict[str, Any]]:
+        return []
+
+
+class MemoryLink:
+    def __init__(self, settings: Settings) -> None:
+        self._engine = Engine(MemoryStore(), settings.intake())
+        self._log = _Log()
+        self._draining = asyncio.Lock()
+        self._offsets = count()
+        self._acknowledged: dict[str, set[int]] = defaultdict(set)
+
+    async def send(self, envelopes: list[Envelope]) -> None:
+        readers = self._engine.intake.readers
+        await self._engine.apply(
+            readers[one.topic](one.value, from_ms(one.sent_ms), next(self._offsets))
+            for one in envelopes
+        )
+        await self.drain()
+
+    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
+        if envelope.topic in self._engine.intake.readers:
+            self._log.awaited[result_key] = []
+            await self.send([envelope])
+            return self._log.awaited.pop(result_key)
+        request = requests.read(self._engine.intake, envelope.value)
+        ((result, _),) = await self._engine.answer([request])
+        return [result.value]
+
+    async def subscribe(self, group: str | None, from_start: bool) -> "_Feed":
+        first = 0 if group or from_start else len(self._log.notices)
+        return _Feed(self, self._log.notices, first, self._acknowledged[group] if group else set())
+
+    async def drain(self) -> None:
+        async with self._draining:
+            while await Drain(self._engine, self._log).round():
+                pass
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+
+class _Feed:
+    def __init__(self, link: MemoryLink, notices: list[bytes], first: int, done: set[int]) -> None:
+        self._link = link
+        self._notices = notices
+        self._next = first
+        self._done = done
+
+    async def poll(self) -> list[tuple[Any, bytes]]:
+        await self._link.drain()  # a deadline may have passed
+        places, self._next = range(self._next, len(self._notices)), len(self._notices)
+        if not places:
+            await asyncio.sleep(0.01)
+        return [(place, self._notices[place]) for place in places if place not in self._done]
+
+    async def acknowledge(self, ticket: Any) -> None:
+        self._done.add(ticket)
+
+    async def close(self) -> None:
+        """There is nothing to release."""

@@ -1,0 +1,47 @@
+"""Announces the editions of a source, authority or model."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, Literal
+
+from stilltrue_resolver.rules.values import canonical
+
+from ..errors import InvalidMessage
+from .answers import Edition, Id, Json, When
+from .courier import Courier, encode, given, now
+
+Kind = Literal["source", "authority", "model"]
+
+
+class AsyncSource:
+    def __init__(self, courier: Courier, tenant: Id, kind: Kind, id: Id) -> None:
+        self._courier = courier
+        self._names = {"tenant": tenant, "kind": kind, "id": id}
+
+    async def publish(
+        self,
+        version: str | int | None = None,
+        *,
+        parts: Mapping[str, Any] | None = None,
+        summary: str | None = None,
+        at: When | None = None,
+    ) -> Edition:
+        """Make this the current edition. `parts` is all its text; only hashes are sent."""
+        change = self.draft(version, parts=parts) | given(summary=summary)
+        await self._courier.send("changes", [change | {"changed_at": now() if at is None else at}])
+        return Edition(change["kind"], change["id"], change["version"], change.get("parts", {}))
+
+    def draft(
+        self, version: str | int | None = None, *, parts: Mapping[str, Any] | None = None
+    ) -> Json:
+        """The change that `publish` would send. The label defaults to the parts' hash."""
+        if version is None and parts is None:
+            raise InvalidMessage("An edition needs a `version`, or `parts` to derive one from.")
+        hashes = None if parts is None else {name: _hash(part) for name, part in parts.items()}
+        return self._names | given(
+            version=_hash(hashes) if version is None else version, parts=hashes
+        )
+
+
+def _hash(part: Any) -> str:
+    return sha256(part if isinstance(part, bytes) else canonical(encode(part))).hexdigest()[:16]

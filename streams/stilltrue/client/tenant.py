@@ -1,0 +1,154 @@
+"""A tenant: its records, and the connections drawn from them."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Literal
+from uuid import uuid4
+
+import msgspec
+
+from stilltrue_resolver.rules import limits, times
+from stilltrue_resolver.rules.identity import normal
+from stilltrue_resolver.rules.requests import Status
+
+from .answers import Checked, Id, Impact, Json, When, Why
+from .courier import given, now
+from .memories import Memories, dated_now
+from .source import AsyncSource, Kind
+from .use import AsyncUse
+
+Answer = Callable[[Any, AsyncUse], Awaitable[Any] | Any]
+
+
+class AsyncTenant(Memories):
+    def source(self, id: Id, kind: Kind = "source") -> AsyncSource:
+        """A source of this tenant's own. Once published, it hides a shared one of that id."""
+        return AsyncSource(self._courier, self.name, kind, id)
+
+    async def conclude(
+        self,
+        /,
+        contribution: Any,
+        *,
+        depends_on: Iterable[Json],
+        id: Id | None = None,
+        receiving_use: Any = None,
+        conditions: Any = None,
+        kind: Literal["assessment", "recommendation", "application"] | None = None,
+        at: When | None = None,
+        valid_until: When | None = None,
+        expires_at: When | None = None,
+        **fields: Any,
+    ) -> Json:
+        """Store a connection, or a new edition of `id`, and return it."""
+        connection = given(
+            id=str(uuid4()) if id is None else id,
+            kind=kind,
+            receiving_use=receiving_use,
+            conditions=conditions,
+            contribution=contribution,
+            depends_on=list(depends_on),
+            updated_at=at,
+            valid_until=valid_until,
+            expires_at=expires_at,
+        )
+        return (await self.conclude_all([connection | fields]))[0]
+
+    async def conclude_all(self, connections: Iterable[Mapping[str, Any]]) -> list[Json]:
+        """Store many connections in one round trip."""
+        return await self._put("connections", connections)
+
+    async def cached(
+        self, question: Any, answer: Answer, *, conditions: Any = None, **fields: Any
+    ) -> Any:
+        """What `answer(question, use)` gave last time, while all that it used still holds."""
+        connection = await self.cached_connection(question, answer, conditions=conditions, **fields)
+        return connection.get("contribution")
+
+    async def cached_connection(
+        self, question: Any, answer: Answer, *, conditions: Any = None, **fields: Any
+    ) -> Json:
+        """As `cached`, but returns the whole connection."""
+        found = [one for one in await self.find(question, conditions) if one.status != "closed"]
+        found.sort(key=lambda one: one.status != "valid")
+        for twin in found[1:]:  # left by callers that raced
+            await self.close(twin.id)
+        last = found[0].connection if found else None
+        if last and found[0].status == "valid":
+            return last
+        began = now(after=date_of(last))  # so that an erase sent meanwhile covers the answer
+        use = AsyncUse(self)
+        contribution = answer(question, use)
+        return await self.conclude(
+            await contribution if inspect.isawaitable(contribution) else contribution,
+            depends_on=use.premises,
+            id=found[0].id if found else None,
+            receiving_use=question,
+            conditions=conditions,
+            at=began,
+            **fields,
+        )
+
+    async def check(self, id: Id) -> Checked:
+        """Whether a connection is still valid, and if not, which premises broke."""
+        return (await self.check_all([id]))[0]
+
+    async def check_all(self, ids: Iterable[Id]) -> list[Checked]:
+        ids, found = list(ids), []
+        for first in range(0, len(ids), limits.ITEMS):
+            found += await self._check(connection_ids=ids[first : first + limits.ITEMS])
+        return found
+
+    async def find(self, receiving_use: Any, conditions: Any = None) -> list[Checked]:
+        """The connections stored for exactly this use and these conditions."""
+        return await self._check(**given(receiving_use=receiving_use, conditions=conditions))
+
+    async def why(self, id: Id) -> Why:
+        """A check, followed upstream through every connection that does not hold."""
+        root = await self.check(id)
+        upstream: dict[str, Checked] = {}
+        reached = [root]
+        while ids := {
+            normal(premise["id"])
+            for one in reached
+            for premise in one.changed + one.unproven
+            if premise["kind"] == "connection"
+        }.difference(upstream):
+            reached = await self.check_all(sorted(ids))
+            upstream |= {one.id: one for one in reached}
+        return Why(root, upstream)
+
+    async def connections(
+        self,
+        *,
+        status: Status | None = None,
+        depending_on: tuple[str, Id] | None = None,
+        limit: int | None = None,
+    ) -> list[Checked]:
+        """Lowest id first. `depending_on` is a premise's kind and id."""
+        kind, id = depending_on or (None, None)
+        request = given(op="list", status=status, kind=kind, id=id)
+        return msgspec.convert(await self._pages(request, "connections", limit), list[Checked])
+
+    async def close(self, id: Id, *, at: When | None = None) -> None:
+        """End a connection. Its history stays, and a later edition opens it again."""
+        ending = {"op": "close", "id": id, "at": now() if at is None else at}
+        await self._courier.send("connections", [self._own(ending)])
+
+    async def impact(
+        self, message: Json, topic: Literal["writes", "changes", "connections"] = "changes"
+    ) -> list[Impact]:
+        """This tenant's connections that `message` would affect. It is not stored."""
+        at = now()
+        dated = {"tenant": self.name, "changed_at": at, "at": at} | dated_now(message)
+        result = await self._courier.ask(self.name, given(op="impact", topic=topic, message=dated))
+        return msgspec.convert(result["connections"], list[Impact])
+
+    async def _check(self, **request: Any) -> list[Checked]:
+        result = await self._courier.ask(self.name, {"op": "check", **request})
+        return msgspec.convert(result["connections"], list[Checked])
+
+
+def date_of(connection: Json | None) -> times.Instant:
+    stored = connection or {}
+    return times.optional(stored.get("updated_at") or stored.get("created_at"), "updated_at")

@@ -1,0 +1,74 @@
+"""How every aiokafka client connects, and what its errors mean."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import errors
+
+from stilltrue_resolver.store.base import Unavailable, Unusable
+
+from ..settings import Settings
+
+PATIENCE = 10  # seconds; aiokafka would retry some calls for ever
+
+_FOR_AN_OPERATOR = (
+    errors.AuthenticationFailedError,
+    errors.SaslAuthenticationFailed,
+    errors.UnsupportedSaslMechanismError,
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.MessageSizeTooLargeError,
+    errors.IncompatibleBrokerVersion,
+)
+
+
+def options(settings: Settings) -> dict[str, Any]:
+    secured = settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file
+    transport = "SSL" if secured else "PLAINTEXT"
+    return {
+        "bootstrap_servers": settings.brokers,
+        "client_id": settings.prefix,
+        "request_timeout_ms": PATIENCE * 1_000,
+        "metadata_max_age_ms": 2_000,  # or added partitions stay unseen for five minutes
+        "security_protocol": f"SASL_{transport}" if settings.kafka_sasl else transport,
+        "ssl_context": _tls(settings) if secured else None,
+        "sasl_mechanism": settings.kafka_sasl or "PLAIN",
+        "sasl_plain_username": settings.kafka_username,
+        "sasl_plain_password": settings.kafka_password,
+    }
+
+
+def _tls(settings: Settings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
+    except OSError as error:
+        raise Unusable(f"Kafka's TLS files cannot be read: {error}") from None
+    return context
+
+
+@asynccontextmanager
+async def translated(seconds: float = PATIENCE) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except _FOR_AN_OPERATOR as error:
+        raise Unusable(f"Kafka refused: {error}") from None
+    except TimeoutError:
+        raise Unavailable(f"Kafka did not answer within {seconds:g} s.") from None
+    except (errors.KafkaError, OSError) as error:
+        raise Unavailable(f"Kafka: {error}") from None
+
+
+async def abandon(closing: Awaitable[None]) -> None:
+    """Close a client, but never wait on a broker that is gone."""
+    task = asyncio.ensure_future(closing)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    with suppress(TimeoutError, errors.KafkaError):
+        await asyncio.wait([task], timeout=2)
+    task.cancel()

@@ -1,0 +1,30 @@
+"""A refused message, unchanged, with headers that say why and where from."""
+
+from itertools import accumulate
+
+from ..settings import Settings
+from .consumer import Partition, Record
+from .producer import Message
+from .topics import DEAD_LETTERS
+
+HEADER = "stilltrue."
+_KEPT_BYTES = 2 * 2**20
+_KEPT_BESIDE = 500_000  # of the key, and of the headers, of a message that is cut short
+
+
+def dead_letter(settings: Settings, partition: Partition, record: Record, error: str) -> Message:
+    key, value, headers = record.key, record.value, list(record.headers)
+    added = {
+        "error": error,
+        "topic": partition[0],
+        "partition": partition[1],
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+    }
+    sizes = list(accumulate(len(name) + len(data or b"") + 8 for name, data in headers))
+    if len(key or b"") + len(value or b"") + max(sizes, default=0) > _KEPT_BYTES:
+        key, value = key and key[:_KEPT_BESIDE], value and value[:_KEPT_BYTES]
+        headers = headers[: sum(size <= _KEPT_BESIDE for size in sizes)]
+        added["truncated"] = "true"
+    headers += [(HEADER + name, str(data).encode()) for name, data in added.items()]
+    return Message(settings.topic(DEAD_LETTERS), key, value, None, headers)

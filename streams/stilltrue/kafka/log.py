@@ -1,0 +1,73 @@
+"""Kafka as the engine's log."""
+
+from collections.abc import Iterable
+from time import monotonic
+from typing import Any
+
+from stilltrue_resolver.rules import times
+from stilltrue_resolver.rules.intake import RESULTS
+from stilltrue_resolver.rules.work import Outgoing
+from stilltrue_resolver.store.base import Offsets
+
+from ..settings import Settings
+from . import topics
+from .cluster import Cluster
+from .producer import Message, Producer
+
+_TRUSTED_FOR = 5  # seconds that a topic is taken to exist, or its settings to be the same
+
+
+class KafkaLog:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.cluster = Cluster(settings)
+        self.producer = Producer(settings)
+        self.inputs = tuple(map(settings.topic, topics.STATE))
+        self._existing: dict[str, float] = {}
+        self._configs: tuple[float, dict[str, dict[str, str]]] = (0, {})
+
+    async def send(self, messages: list[Outgoing]) -> None:
+        """A receipt whose `reply_to` topic is missing goes to the results topic instead."""
+        if not messages:
+            return
+        named = {message.topic for message in messages}
+        missing = await self.missing(named)
+        full = {name: self.settings.topic(RESULTS if name in missing else name) for name in named}
+        await self.producer.send([Message(full[m.topic], m.key, m.value) for m in messages])
+
+    async def missing(self, reply_topics: Iterable[str]) -> set[str]:
+        """Sending to a missing topic would hold up everything else for a long time."""
+        now = monotonic()
+        doubtful = {
+            self.settings.topic(name): name
+            for name in reply_topics
+            if name not in topics.ALL and self._existing.get(name, 0) < now
+        }
+        if not doubtful:
+            return set()
+        found = (await self.cluster.metadata(list(doubtful))).topics
+        self._existing = {name: until for name, until in self._existing.items() if until >= now}
+        self._existing |= {doubtful[name]: now + _TRUSTED_FOR for name in found}
+        return {doubtful[name] for name in doubtful.keys() - found.keys()}
+
+    async def horizon(self) -> Offsets:
+        return await self.cluster.horizon(self.inputs)
+
+    async def copies(self, now: times.Instant) -> list[dict[str, Any]]:
+        if self._configs[0] < monotonic():
+            self._configs = monotonic() + _TRUSTED_FOR, await topics.configs(self.settings)
+        kept = {name: topics.kept_ms(config) for name, config in self._configs[1].items()}
+        return [
+            {"where": "kafka", "name": name, "gone_by": _after(now, ms)}
+            for name, ms in kept.items()
+            if name != self.settings.topic("reassessments")  # notices carry no text
+        ]
+
+    async def close(self) -> None:
+        await self.producer.close()
+        await self.cluster.close()
+
+
+def _after(now: times.Instant, ms: int | None) -> str | None:
+    century = 100 * 365 * 24 * 3_600_000
+    return None if ms is None or ms > century else times.spell(now + ms * times.MILLISECOND)

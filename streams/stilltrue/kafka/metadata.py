@@ -1,0 +1,112 @@
+"""The Metadata request in version 10, the first with topic ids. aiokafka stops at 5."""
+
+from functools import lru_cache
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from aiokafka.protocol import api
+from aiokafka.protocol import types as wire
+
+_STRING = wire.CompactString("utf-8")
+_TAGS = ("tags", wire.TaggedFields)
+_ID = ("id", wire.Schema(("high", wire.Int64), ("low", wire.Int64)))
+_NODES = wire.CompactArray(wire.Int32)
+
+
+class Topic(NamedTuple):
+    id: str
+    leaders: dict[int, int]  # by partition
+
+    def partition(self, number: int) -> str:
+        """Its name among the stored offsets. A recreated topic has a new id, so starts afresh."""
+        return f"{self.id}:{number}"
+
+
+class Metadata(NamedTuple):
+    brokers: int
+    topics: dict[str, Topic]  # those that exist
+
+
+class _Response(api.Response):  # type: ignore[misc]
+    API_KEY = 3
+    API_VERSION = 10
+    SCHEMA = wire.Schema(
+        ("throttle_time_ms", wire.Int32),
+        (
+            "brokers",
+            wire.CompactArray(
+                ("node", wire.Int32),
+                ("host", _STRING),
+                ("port", wire.Int32),
+                ("rack", _STRING),
+                _TAGS,
+            ),
+        ),
+        ("cluster_id", _STRING),
+        ("controller_id", wire.Int32),
+        (
+            "topics",
+            wire.CompactArray(
+                ("error_code", wire.Int16),
+                ("name", _STRING),
+                _ID,
+                ("is_internal", wire.Boolean),
+                (
+                    "partitions",
+                    wire.CompactArray(
+                        ("error_code", wire.Int16),
+                        ("number", wire.Int32),
+                        ("leader", wire.Int32),
+                        ("leader_epoch", wire.Int32),
+                        ("replicas", _NODES),
+                        ("in_sync", _NODES),
+                        ("offline", _NODES),
+                        _TAGS,
+                    ),
+                ),
+                ("authorized_operations", wire.Int32),
+                _TAGS,
+            ),
+        ),
+        ("authorized_operations", wire.Int32),
+        _TAGS,
+    )
+
+    @classmethod
+    def decode(cls, data: BytesIO) -> Metadata:
+        return _parse(data.read())
+
+
+@lru_cache(maxsize=8)  # the barrier asks all the time, and the answer is nearly always the same
+def _parse(response: bytes) -> Metadata:
+    _, brokers, _, _, topics, *_ = _Response.SCHEMA.decode(BytesIO(response))
+    found = {
+        name: Topic(f"{id[1] % 2**64:x}", {one[1]: one[2] for one in partitions})
+        for error, name, id, _, partitions, *_ in topics
+        if not error
+    }
+    return Metadata(len(brokers), found)
+
+
+class _Request(api.RequestStruct):  # type: ignore[misc]
+    API_KEY = 3
+    API_VERSION = 10
+    FLEXIBLE_VERSION = True
+    RESPONSE_TYPE = _Response
+    SCHEMA = wire.Schema(
+        ("topics", wire.CompactArray(_ID, ("name", _STRING), _TAGS)),
+        ("allow_auto_topic_creation", wire.Boolean),
+        ("include_cluster_authorized_operations", wire.Boolean),
+        ("include_topic_authorized_operations", wire.Boolean),
+        _TAGS,
+    )
+
+
+class MetadataRequest(api.Request[_Request]):  # type: ignore[misc]
+    API_KEY = 3
+
+    def __init__(self, topics: list[str]) -> None:
+        self._topics = topics
+
+    def build(self, struct: Any) -> Any:
+        return struct([((0, 0), name, {}) for name in self._topics], False, False, False, {})

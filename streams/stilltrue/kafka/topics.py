@@ -1,0 +1,85 @@
+"""The topics of a prefix: creating them, and how long they keep what they are sent."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from stilltrue_resolver.store.base import Unusable
+
+from ..settings import Settings
+from . import access
+from .cluster import Cluster
+
+STATE = ("writes", "connections", "changes")
+RECALLS = "recalls"
+DEAD_LETTERS = "dead-letters"
+ALL = (*STATE, "episodes", RECALLS, "results", "reassessments", DEAD_LETTERS)
+
+_DAY_MS = 24 * 3_600_000
+MESSAGE_BYTES = 4_000_000  # room for an oversize message to arrive, and be refused by name
+
+
+async def create_missing(settings: Settings, cluster: Cluster) -> None:
+    names = [settings.topic(name) for name in ALL]
+    brokers, topics = await cluster.metadata(names)
+    if len(topics) == len(names):
+        return
+    replicas = min(3, brokers)
+    config = {
+        "cleanup.policy": "delete",  # compaction would drop all but one message of a tenant
+        "retention.ms": str(7 * _DAY_MS),
+        "segment.ms": str(_DAY_MS),
+        "max.message.bytes": str(MESSAGE_BYTES),
+        "min.insync.replicas": str(max(1, replicas - 1)),
+        "message.timestamp.type": "CreateTime",
+    }
+    missing = [name for name in names if name not in topics]
+    async with admin(settings) as client:
+        reply = await client.create_topics(
+            [
+                NewTopic(name, settings.partitions, replicas, topic_configs=config)
+                for name in missing
+            ]
+        )
+        for name, code, *why in reply.topic_errors:
+            error = errors.for_code(code)
+            if error.retriable:
+                raise error(name)
+            if code and error is not errors.TopicAlreadyExistsError:
+                raise Unusable(f"Kafka refused to create {name}: {error.__name__} {why}")
+
+
+async def configs(settings: Settings) -> dict[str, dict[str, str]]:
+    """Each topic's settings, by its full name; empty where this user may not read them."""
+    resources = [ConfigResource(ConfigResourceType.TOPIC, settings.topic(name)) for name in ALL]
+    async with admin(settings) as client:
+        replies = await client.describe_configs(resources)
+    return {
+        name: {entry[0]: entry[1] for entry in entries}
+        for reply in replies
+        for _, _, _, name, entries in reply.resources
+    }
+
+
+def kept_ms(config: dict[str, str]) -> int | None:
+    """The longest that a message can stay; None if for ever, or unknown."""
+    retention = int(config.get("retention.ms", -1))
+    if retention < 0 or "delete" not in config["cleanup.policy"]:
+        return None
+    return retention + int(config["segment.ms"])
+
+
+@asynccontextmanager
+async def admin(settings: Settings) -> AsyncIterator[Any]:
+    options = access.options(settings)
+    client = AIOKafkaAdminClient(**options)
+    try:
+        async with access.translated():
+            await client.start()
+            yield client
+    finally:
+        await access.abandon(client.close())

@@ -1,0 +1,77 @@
+"""Settings: each is a flag of `stilltrue worker`, and a `STILLTRUE_…` variable."""
+
+import os
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.identity import FactKey
+from stilltrue_resolver.rules.intake import Intake
+
+from .errors import BadSettings
+
+_BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?").fullmatch
+_PREFIX = re.compile(r"[A-Za-z0-9._-]{1,200}").fullmatch
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    kafka: str = "127.0.0.1:9092"
+    redis: str = "redis://127.0.0.1:6379"
+    prefix: str = "stilltrue"
+    fact_key: str = "fact_id"
+    partitions: Annotated[int, Meta(ge=1)] = 8
+    kafka_tls: bool = False
+    kafka_ca_file: str | None = None
+    kafka_cert_file: str | None = None
+    kafka_key_file: str | None = None
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_username: str | None = None
+    kafka_password: str | None = None
+
+    @classmethod
+    def load(cls, **given: Any) -> "Settings":
+        """What is given and not None, else the environment, else the default."""
+        found = {name: os.environ.get(variable(name), "").strip() for name in cls.__struct_fields__}
+        values = {name: value for name, value in found.items() if value}
+        values |= {name: value for name, value in given.items() if value is not None}
+        try:
+            return msgspec.convert(values, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadSettings(f"{error}.".replace("`$.", "the setting `")) from None
+
+    def __post_init__(self) -> None:
+        if not all(map(_BROKER, self.brokers)):
+            raise BadSettings(f"{variable('kafka')} must be host:port, or several with commas.")
+        if urlsplit(self.redis).scheme not in _REDIS_SCHEMES:
+            raise BadSettings(f"{variable('redis')} must be a URL such as redis://host:6379.")
+        if not _PREFIX(self.prefix):
+            raise BadSettings(f"{variable('prefix')} may hold only letters, digits and . _ -")
+        if bool(self.kafka_sasl) != bool(self.kafka_username and self.kafka_password):
+            names = ", ".join(variable(f"kafka_{n}") for n in ("sasl", "username", "password"))
+            raise BadSettings(f"{names} go together.")
+        try:
+            self.intake()
+        except Refused as refusal:
+            raise BadSettings(str(refusal)) from None
+
+    def __repr__(self) -> str:  # the other settings may hold secrets
+        return f"Settings(kafka={self.kafka!r}, prefix={self.prefix!r}, ...)"
+
+    @property
+    def brokers(self) -> list[str]:
+        return [broker.strip() for broker in self.kafka.split(",")]
+
+    def topic(self, name: str) -> str:
+        return f"{self.prefix}.{name}"
+
+    def intake(self) -> Intake:
+        return Intake(self.prefix, FactKey.from_setting(self.fact_key))
+
+
+def variable(setting: str) -> str:
+    return f"STILLTRUE_{setting.upper()}"

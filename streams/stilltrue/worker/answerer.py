@@ -1,0 +1,128 @@
+"""Takes requests from Kafka, and hands them to the barrier."""
+
+import asyncio
+from collections.abc import Sequence
+from time import monotonic
+
+from stilltrue_resolver.rules import requests
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.intake import Intake
+from stilltrue_resolver.store.base import Unavailable, shard_of
+
+from ..kafka import topics
+from ..kafka.cluster import END, START
+from ..kafka.consumer import Partition, Record, Subscription
+from ..kafka.log import KafkaLog
+from .barrier import BATCH, Barrier
+from .parking import Pending
+from .refusals import Refusal, set_aside
+from .service import Loop, persist, wait_for
+from .stalls import Progress
+
+_IN_FLIGHT = 3  # batches, so that Python works on one while Redis and Kafka work on others
+_PARKED_BYTES = 32_000_000  # beyond this, requests wait in Kafka
+
+
+class Answerer(Loop):
+    def __init__(
+        self, ended: "asyncio.Future[None]", intake: Intake, kafka: KafkaLog, barrier: Barrier
+    ) -> None:
+        super().__init__(ended)
+        self._intake = intake
+        self._kafka = kafka
+        self._barrier = barrier
+        self._subscription: Subscription | None = None
+        self._topic_id: str | None = None
+        self._in_flight = 0
+        self._landed = asyncio.Event()
+        self._progress = Progress()
+        self._next_upkeep = 0.0
+        barrier.on_answered = self._finish
+
+    async def turn(self) -> None:
+        subscription = self._subscription or await self._join()
+        if self._in_flight >= _IN_FLIGHT or self._barrier.parking.bytes > _PARKED_BYTES:
+            self._landed.clear()
+            await wait_for(self._landed, 0.05)
+            return
+        if batch := await subscription.poll(BATCH):
+            self._in_flight += 1
+            self.spawn(self._serve(batch))
+        if monotonic() > self._next_upkeep:
+            await self._upkeep(subscription)
+
+    async def release(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        if subscription:
+            await subscription.close()
+
+    async def _join(self) -> Subscription:
+        settings = self._kafka.settings
+        topic = settings.topic(topics.RECALLS)
+        await self._kafka.cluster.topics([topic])
+        self._subscription = Subscription(settings, topic, settings.topic("requests"))
+        try:
+            await self._subscription.join()
+        except Unavailable:
+            await self.release()
+            raise
+        return self._subscription
+
+    async def _upkeep(self, subscription: Subscription) -> None:
+        self._next_upkeep = monotonic() + 1
+        cluster, name = self._kafka.cluster, subscription.topic
+        found = await cluster.topics([name])
+        topic = found[name]
+        if self._topic_id not in (None, topic.id):  # recreated: the positions mean nothing now
+            starts = await cluster.offsets(found, START)
+            subscription.consumer.seek(
+                {(name, n): starts[topic.partition(n)] for n in topic.leaders}
+            )
+        self._topic_id = topic.id
+        positions = subscription.consumer.positions()
+        named = {topic.partition(number): at for (_, number), at in positions.items()}
+        self._progress.note(named, await cluster.offsets(found, END, committed=True))
+
+    async def _serve(self, batch: dict[Partition, list[Record]]) -> None:
+        try:
+            pendings = await self._accepted(batch)
+            strong = [pending for pending in pendings if pending.request.strong]
+            if len(strong) < len(pendings):
+                eventual = [pending for pending in pendings if not pending.request.strong]
+                await self._barrier.admit(eventual, {})
+            if strong:
+                await self._barrier.admit(strong, await persist("barrier", self._kafka.horizon))
+        finally:
+            self._in_flight -= 1
+            self._landed.set()
+
+    async def _accepted(self, batch: dict[Partition, list[Record]]) -> list[Pending]:
+        now = monotonic()
+        pendings: list[Pending] = []
+        refused: list[Refusal] = []
+        for partition, records in batch.items():
+            for record in records:
+                try:
+                    request = requests.read(self._intake, record.value)
+                except Refused as refusal:
+                    refused.append(Refusal(partition, record, refusal))
+                    continue
+                deadline = now + request.timeout_ms / 1_000
+                shard = shard_of(request.tenant)
+                pendings.append(Pending(request, shard, partition, record, deadline, {}))
+
+        reply_topics = {pending.request.address.topic for pending in pendings}
+        if missing := await persist("results", lambda: self._kafka.missing(reply_topics)):
+            why = Refused("`reply_to` names a topic that does not exist.")
+            lost = [p for p in pendings if p.request.address.topic in missing]
+            refused += [Refusal(pending.partition, pending.record, why) for pending in lost]
+            pendings = [p for p in pendings if p.request.address.topic not in missing]
+        if refused:
+            await persist("dead letters", lambda: set_aside(self._kafka, self._intake, refused))
+            self._finish(refused)
+        return pendings
+
+    def _finish(self, done: Sequence[Pending | Refusal]) -> None:
+        if self._subscription:
+            for one in done:
+                self._subscription.finish(one.partition, one.record.offset)

@@ -1,0 +1,94 @@
+"""The Faust app. Faust runs the services; its agents and tables are not on the data path, since
+an agent acknowledges an event even when it raises, and handles one event at a time.
+"""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+
+import faust
+from faust.app.base import BootStrategy
+from mode import ServiceT
+
+from stilltrue_resolver.engine import Engine
+from stilltrue_resolver.store.redis import RedisStore
+
+from ..kafka import topics
+from ..kafka.log import KafkaLog
+from ..settings import Settings
+from .answerer import Answerer
+from .applier import Applier
+from .barrier import Barrier
+from .drainer import Drainer
+from .service import Loop, log, persist
+from .stalls import Watchdog
+
+_STOP_WITHIN = 8  # seconds. Whatever is unfinished by then is simply done again
+
+
+class _Boot(BootStrategy):
+    enable_kafka = False
+    enable_web = False
+
+    def server(self) -> Iterable[ServiceT]:
+        assert isinstance(self.app, Worker)
+        return self.app.loops
+
+
+class Worker(faust.App):
+    BootStrategy = _Boot
+    mundane_level = "debug"
+
+    def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
+        super().__init__(kafka.settings.prefix, web_enabled=False, loop=ended.get_loop())
+        applier = Applier(ended, engine, kafka)
+        barrier = Barrier(ended, engine, kafka, wake=applier.applied)
+        answerer = Answerer(ended, engine.intake, kafka, barrier)
+        loops: list[Loop] = [applier, answerer, barrier, Drainer(ended, engine, kafka)]
+        self.loops = [*loops, Watchdog(ended, loops)]
+
+    async def on_first_start(self) -> None:
+        """Faust would make a data directory here, but a worker keeps nothing on disk."""
+
+
+async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None = None) -> None:
+    """Run a worker until SIGINT or SIGTERM, or until `beside`, begun once it has started, ends.
+
+    Raises `Unusable` where it needs an operator.
+    """
+    loop = asyncio.get_running_loop()
+    ended = loop.create_future()
+
+    def end() -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, end)
+    engine = Engine(RedisStore(settings.redis, settings.prefix), settings.intake())
+    kafka = KafkaLog(settings)
+    worker = Worker(ended, engine, kafka)
+
+    async def start() -> None:
+        await persist("redis", engine.open)
+        await persist("kafka", lambda: topics.create_missing(settings, kafka.cluster))
+        await worker.start()
+        gc.freeze()
+        gc.set_threshold(100_000)  # a batch makes many objects, and next to no cycles
+        log.info("started", prefix=settings.prefix, kafka=settings.kafka)
+        await (beside() if beside else asyncio.Future())
+
+    running = asyncio.create_task(start())
+    try:
+        await asyncio.wait([running, ended], return_when=asyncio.FIRST_COMPLETED)
+        await (ended if ended.done() else running)
+    finally:
+        running.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_WITHIN):
+                await asyncio.gather(*(service.stop() for service in worker.loops))
+                await worker.stop()
+                await asyncio.gather(kafka.close(), engine.store.close())
+    log.info("stopped")

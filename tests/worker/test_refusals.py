@@ -1,0 +1,109 @@
+"""Whatever arrives, it is set aside with its cause, and the partition moves on."""
+
+import json
+import os
+
+import pytest
+
+from tests.waiting import until
+
+RECORD = {"tenant": "t", "id": "m", "updated_at": "2025-01-01"}
+
+
+def spelled(**fields):
+    return json.dumps(RECORD | fields).encode()
+
+
+BAD = {
+    "empty": (b"", "empty"),
+    "null value": (None, "empty"),
+    "JSON null": (b"null", "Expected `object`, got `null`"),
+    "not JSON": (b"{tenant: t}", "not valid JSON"),
+    "not UTF-8": (spelled(content="?").replace(b"?", b"\xe9"), "not UTF-8"),
+    "oversize": (spelled(content="x" * 1_000_000), "the limit is 1,000,000"),
+    "deeply nested": (
+        spelled(content="?").replace(b'"?"', b"[" * 100_000 + b"]" * 100_000),
+        "64 levels",
+    ),
+    "undated": (spelled(updated_at=None), "`updated_at` is missing"),
+    "wrongly typed": (spelled(id=["m"]), "got `array` - at `id`"),
+}
+
+
+async def letter_for(deployment, sent):
+    place = {
+        "stilltrue.topic": sent.topic,
+        "stilltrue.partition": str(sent.partition),
+        "stilltrue.offset": str(sent.offset),
+    }
+
+    def find():
+        for letter in deployment.seen["dead-letters"]:
+            headers = {name: value.decode() for name, value in letter.headers}
+            if place.items() <= headers.items():
+                return letter, headers
+
+    return await until(find)
+
+
+@pytest.mark.parametrize(("value", "cause"), BAD.values(), ids=BAD)
+async def test_a_bad_write_is_set_aside_and_the_next_is_served(deployment, tenant, value, cause):
+    options = {"partition": 0, "key": b"key", "headers": [("mine", b"kept")]}
+    bad, _ = await deployment.send("writes", value, RECORD | {"tenant": tenant}, **options)
+
+    letter, headers = await letter_for(deployment, bad)
+    assert (letter.key, letter.value, headers["mine"]) == (b"key", value, "kept")
+    assert cause in headers["stilltrue.error"]
+    assert "stilltrue.truncated" not in headers
+    result = await deployment.ask({"op": "history", "tenant": tenant, "id": "m"})
+    assert [version["standing"] for version in result["versions"]] == ["current"]
+
+
+@pytest.mark.parametrize("topic", ["connections", "changes", "recalls"])
+async def test_every_topic_sets_bad_messages_aside(deployment, tenant, topic):
+    sent = await deployment.send(topic, *(value for value, _ in BAD.values()), partition=1)
+    for one, (value, _) in zip(sent, BAD.values(), strict=True):
+        assert (await letter_for(deployment, one))[0].value == value
+    result = await deployment.ask({"op": "check", "tenant": tenant, "connection_ids": ["c"]})
+    assert result["status"] == "ok"
+
+
+async def test_a_letter_past_two_megabytes_is_cut_short_and_marked(deployment):
+    value = os.urandom(3_000_000)
+    letter, headers = await letter_for(deployment, *await deployment.send("writes", value))
+    assert letter.value == value[: 2 * 2**20]
+    assert headers["stilltrue.truncated"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"top_k": 3}, "unknown field `top_k`"),
+        ({"op": "search"}, "'search'"),
+        ({"candidates": [{"id": n} for n in range(1001)]}, "the limit is 1,000"),
+        ({"reply_to": "shared.writes"}, "`reply_to` must be"),
+        ({"reply_to": "shared.results.nobody"}, "does not exist"),
+    ],
+)
+async def test_a_refused_request_also_gets_an_error(deployment, tenant, fields, cause):
+    result = await deployment.ask({"tenant": tenant, "candidates": []} | fields)
+    assert (result["tenant"], result["status"]) == (tenant, "error")
+    assert cause in result["error"]["message"]
+    await until(
+        lambda: any(tenant.encode() in (x.value or b"") for x in deployment.seen["dead-letters"])
+    )
+
+
+async def test_a_refused_erase_gets_an_error_in_place_of_its_receipt(deployment, tenant):
+    result = await deployment.ask({"op": "erase", "tenant": tenant, "id": "m"}, topic="writes")
+    assert "`at` is missing" in result["error"]["message"]
+
+
+async def test_a_result_that_would_not_fit_is_too_large(deployment, tenant):
+    records = [RECORD | {"tenant": tenant, "id": n, "content": "x" * 600_000} for n in (1, 2)]
+    await deployment.send("writes", *records)
+    stale = [{"id": n, "content": "old"} for n in (1, 2)]
+    result = await deployment.ask(
+        {"tenant": tenant, "current_fact_resolver": {}, "candidates": stale}
+    )
+    assert result["error"]["code"] == "too_large"
