@@ -8,7 +8,8 @@ import pytest
 from stilltrue_resolver.engine import Drain
 from tests.model import Model, generate
 from tests.model.compare import assert_matches
-from tests.notices import assert_last_notices_are_true, check_all
+from tests.model.values import date_of, instant, name
+from tests.notices import ANNOUNCED, assert_last_notices_are_true, check_all
 from tests.seeds import seeds
 
 
@@ -45,3 +46,34 @@ async def test_order_repeats_and_races_change_no_answer(rig, seed):
     dump = await rig.dump()
     assert [text for text in model.removed_texts(rig.epoch_now) if text.encode() in dump] == []
     assert [text for text in model.kept_texts(rig.epoch_now) if text.encode() not in dump] == []
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+async def test_a_notice_is_sent_exactly_when_one_is_due(rig, seed):
+    """One message at a time, so that no state passes too quickly to be noticed."""
+    rng = random.Random(f"notices {seed}")
+    history = generate.history(rng, "t", 40)
+    model, said = Model(), {}
+    for message in rng.sample(history * 2, 2 * len(history)):
+        model.add(*message)
+        await rig.engine.apply([rig.decode(*message)])
+
+        truth = {name(entry["id"]): gist(entry) for entry in check_all(model, "t", rig.epoch_now)}
+        due = [id for id in truth if truth[id] != said.get(id)]
+        assert sorted(name(notice["connection_id"]) for notice in await rig.notices()) == sorted(
+            due
+        )
+        said = truth
+
+
+def gist(entry):
+    if entry["status"] != "reopened":
+        return entry["status"] if entry["status"] in ANNOUNCED else None
+    broken = {
+        (p["kind"], name(p["id"]), pin(p), p.get("part"), p["reason"]) for p in entry["changed"]
+    }
+    return date_of(entry["connection"]), broken
+
+
+def pin(premise):
+    return (instant if premise["kind"] in ("record", "connection") else name)(premise["version"])

@@ -42,6 +42,7 @@ async def letter_for(deployment, sent):
             headers = {name: value.decode() for name, value in letter.headers}
             if place.items() <= headers.items():
                 return letter, headers
+        return None
 
     return await until(find)
 

@@ -28,7 +28,7 @@ def answer(intake: Intake, request: Request, table: Table) -> Reading[Outgoing]:
                 start = requests.start_of(question.cursor)
                 found = yield from history.history(table, name, start, question.limit)
             case _:
-                write = intake.readers[question.topic](bytes(question.message), table.now, 0)
+                write = requests.hypothesis(intake, question, table.now)
                 found = yield from impact.impact(table, write)
     except Refused as refusal:
         return results.error(request.address, refusal.code, str(refusal))

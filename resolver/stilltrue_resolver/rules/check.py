@@ -1,18 +1,17 @@
 """Answers `check` and `list`. Statuses come from premises, never from what was last noticed."""
 
+from itertools import islice
 from typing import Any
 
 from msgspec import Raw
 
-from . import limits, names, notices, values
+from . import limits, names, notices, results, values
 from .errors import Refused
 from .identity import Key, key_of, normal
 from .intake import use_of
 from .requests import CheckMessage, ListMessage, start_of
 from .survey import Survey, Verdict
 from .table import Reading, Span, Table
-
-PAGE_BYTES = limits.MESSAGE_BYTES // 2  # a page ends early, before it grows too large to send
 
 
 def check(table: Table, asked: CheckMessage) -> Reading[dict[str, Any]]:
@@ -42,21 +41,18 @@ def listing(table: Table, asked: ListMessage) -> Reading[dict[str, Any]]:
     keys = [names.split_edition(m)[0] if target else names.unranked(m) for m in members]
     entries = yield from _entries(table, list(dict.fromkeys(keys)))
 
-    found: list[Raw] = []
-    size = 0
+    found: dict[Key, Raw] = {}
     for verdict, entry in entries:
-        if len(found) == asked.limit or size > PAGE_BYTES:
-            return {"connections": found, "cursor": names.ranked(verdict.key).hex()}
         pins_target = any(finding.premise.target == target for finding in verdict.findings)
         if asked.status in (None, verdict.status) and (pins_target or not target):
-            found.append(Raw(values.encode(entry)))
-            size += len(found[-1])
-    more = len(members) == span.size
-    return {"connections": found, "cursor": after(keys[-1]).hex() if more else None}
-
-
-def after(key: Key) -> bytes:
-    return names.ranked(key) + names.END
+            found[verdict.key] = Raw(values.encode(entry))
+    taken = results.fitting(map(len, islice(found.values(), asked.limit)))
+    cursor = None
+    if taken < len(found):
+        cursor = names.ranked(list(found)[taken]).hex()
+    elif len(members) == span.size:
+        cursor = (names.ranked(keys[-1]) + names.END).hex()
+    return {"connections": list(found.values())[:taken], "cursor": cursor}
 
 
 def _entries(table: Table, keys: list[Key]) -> Reading[list[tuple[Verdict, dict[str, Any]]]]:

@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from . import facts, names, timelines, times, values
-from .check import PAGE_BYTES
+from . import facts, names, results, timelines, times, values
 from .erased import Lineage, is_expired, text
 from .identity import Key
 from .rows import Timeline, Version
@@ -26,10 +25,7 @@ def history(table: Table, name: bytes, start: bytes, limit: int) -> Reading[dict
             listed, lambda one: _version(table, name, *one, current)
         )
 
-    taken = size = 0
-    while taken < len(entries) and size < PAGE_BYTES:
-        size += len(entries[taken] or b"")
-        taken += 1
+    taken = results.fitting(len(entry or b"") for entry in entries)
     return {
         "versions": [entry for entry in entries[:taken] if entry is not None],
         "cursor": members[taken].hex() if taken < len(members) else None,

@@ -9,10 +9,10 @@ from msgspec.json import Decoder
 from . import limits, names, times, values
 from .errors import Refused
 from .identity import FactKey, Id, Key, key_of, normal, spelling, tenant_of
-from .intake import RESULTS, Intake, at_most, chunk_source, date_of, deadlines, unknown_op
+from .intake import RESULTS, Intake, Write, at_most, chunk_source, date_of, deadlines, unknown_op
 from .messages import ABSENT, RecordMessage
 from .rows import Premise
-from .times import FOREVER, NEVER, Instant, Time
+from .times import FOREVER, Instant, Time
 
 Status: TypeAlias = Literal[
     "unknown", "erased", "closed", "expired", "reopened", "inspect", "valid"
@@ -221,9 +221,14 @@ def _validate(intake: Intake, given: Question) -> None:
                 key_of(given.id, "id")
             start_of(given.cursor)
         case ImpactMessage():
-            write = intake.readers[given.topic](bytes(given.message), FOREVER - 2**50, NEVER)
+            write = hypothesis(intake, given, FOREVER)
             if write.tenant not in ("*", normal(given.tenant)):
                 raise Refused("`message` names another `tenant` than the request's.")
+
+
+def hypothesis(intake: Intake, given: ImpactMessage, now: Instant) -> Write:
+    """The message of an `impact`, as if it were the last to be sent."""
+    return intake.readers[given.topic](bytes(given.message), now, FOREVER)
 
 
 def history_target(intake: Intake, given: HistoryMessage) -> bytes:

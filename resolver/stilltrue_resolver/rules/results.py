@@ -1,5 +1,7 @@
 """Results as they are sent."""
 
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -13,6 +15,12 @@ from .work import Outgoing
 def key(tenant: object, id: object) -> bytes:
     """The Kafka key of a result or notice: a JSON pair, so no two tenants share one."""
     return orjson.dumps((normal(tenant), normal(id)))
+
+
+def fitting(sizes: Iterable[int]) -> int:
+    """How many entries go on a page: at least the first, and no more than can be sent."""
+    room = limits.MESSAGE_BYTES * 9 // 10
+    return sum(total <= room or not place for place, total in enumerate(accumulate(sizes)))
 
 
 def ok(address: Address, answer: dict[str, Any]) -> Outgoing:

@@ -1,6 +1,7 @@
 """JSON as messages carry it: safe decoding, equality, and edits that leave the rest unchanged."""
 
 import re
+from math import isinf
 from typing import Any, TypeVar
 
 import msgspec
@@ -55,8 +56,10 @@ def decode(decoder: msgspec.json.Decoder[T], message: bytes) -> T:
         raise Refused(f"The message is not valid JSON: {error}.") from None
 
 
-def _number(text: str) -> int | float:
+def _number(text: str) -> int | float | Raw:
     number = float(text)
+    if isinf(number):
+        return Raw(text)
     return int(number) if number.is_integer() else number
 
 

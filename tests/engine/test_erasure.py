@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from stilltrue_resolver.engine import Drain, Fence
+from stilltrue_resolver.rules import times
+from tests.messages import chain, connection, ending, on_connection, on_record, recall, record
+
+
+async def receipt(rig):
+    await rig.drain()
+    pages = rig.sent.pop("results")
+    assert [(page["page"], page["more"]) for page in pages] == [
+        (n + 1, n + 1 < len(pages)) for n in range(len(pages))
+    ]
+    return {
+        field: sorted(id for page in pages for id in page[field])
+        for field in ("records", "rewritten", "connections")
+    }
+
+
+@pytest.mark.parametrize(
+    "target", [{"id": "m"}, {"fact_id": "SECRET"}, {"everything": True}], ids=str
+)
+async def test_no_reader_sees_erased_text_at_any_step_of_the_scrubbing(rig, target):
+    versions = [record("m", 1_700_000_000 + n, "SECRET", "SECRET") for n in range(300)]
+    await rig.put(
+        "writes", *versions, ending("retract", 1, id="m", version=1_700_000_299, grounds="SECRET")
+    )
+    drawn = [
+        one | {"contribution": "SECRET", "receiving_use": "use"}
+        for one in chain(5, on_record("m", 1_700_000_000))
+    ]
+    await rig.put("connections", *drawn)
+    await rig.drain()
+    readers = [
+        recall({"id": "m"}),
+        recall({"id": "m"}, as_of=1_700_000_005),
+        {"op": "history", "id": "m", "limit": 1000},
+        {"op": "history", "fact_id": "SECRET", "limit": 1000},
+        {"op": "history", "connection_id": 4},
+        {"op": "check", "connection_ids": [4]},
+        {"op": "check", "receiving_use": "use"},
+        {"op": "list"},
+    ]
+
+    async def seen():
+        return ["SECRET" in json.dumps(await rig.ask(request)) for request in readers]
+
+    assert all((await seen())[1:])
+    await rig.put("writes", ending("erase", 9, **target))
+    steps = 0
+    while not any(await seen()) and await Drain(rig.engine, rig).round():
+        steps += 1
+    assert steps > 5
+    assert not any(await seen())
+    assert b"SECRET" not in await rig.dump()
+
+
+async def test_a_receipt_lists_each_erased_id_once_as_it_was_spelled(rig):
+    ids = [f"7C9E6679-7425-40DE-944B-{n:012}" for n in range(700)]
+    await rig.put(
+        "writes",
+        *(record(id, day) for id in ids for day in (1, 2)),
+        record(ids[0], 9),
+        record("later", 9),
+    )
+    await rig.put(
+        "connections", *(connection("c", day, on_record(ids[5], 1)) for day in range(1, 9))
+    )
+    await rig.put(
+        "connections",
+        connection("d", 9, on_connection("c", 1)),
+        connection("spared", 9, on_record("later", 9)),
+    )
+    expected = {"records": ids, "rewritten": ids[:1], "connections": ["c", "d"]}
+
+    for _ in ("the erase", "and a repeat of it"):
+        await rig.put("writes", ending("erase", 8, everything=True, request_id="r"))
+        assert await receipt(rig) == expected
+    assert await rig.statuses("c", "d", "spared") == ["erased", "erased", "valid"]
+
+
+async def test_a_receipt_waits_for_what_was_sent_before_the_erase(rig, monkeypatch):
+    horizon = {"partition": 5}
+
+    async def end_of_input():
+        return horizon
+
+    monkeypatch.setattr(rig, "horizon", end_of_input)
+    await rig.put("writes", ending("erase", 8, fact_id="f", request_id="r"))
+    await rig.drain()
+    assert not rig.sent["results"]
+
+    await rig.engine.apply(
+        [rig.decode("writes", record("m", 1, fact="f", tenant="t"))],
+        await Fence.read(rig.store),
+        horizon,
+    )
+    rig.now += times.SECOND
+    assert (await receipt(rig))["records"] == ["m"]
+
+
+async def test_what_arrives_after_the_erase_is_erased_with_what_was_drawn_from_it(rig):
+    await rig.put("writes", ending("erase", 8, fact_id="f"))
+    await rig.put(
+        "connections",
+        connection("old", 2, on_record("m", 1), contribution="SECRET"),
+        connection("old", 3),
+    )
+    await rig.drain()
+    await rig.put("writes", record("m", 1, "SECRET", "f"))
+    await rig.drain()
+    assert b"SECRET" not in await rig.dump()
+
+    await rig.put(
+        "connections", connection("late", 20, on_connection("old", 2), contribution="SECRET")
+    )
+    assert [notice["status"] for notice in await rig.notices()] == ["erased"]
+    assert b"SECRET" not in await rig.dump()

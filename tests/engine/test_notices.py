@@ -1,0 +1,151 @@
+import asyncio
+
+import pytest
+
+from stilltrue_resolver.engine import Drain
+from stilltrue_resolver.engine.drain import CLAIM_MS
+from stilltrue_resolver.rules import limits, times
+from stilltrue_resolver.store.base import Unavailable
+from tests.messages import chain, change, connection, on_connection, on_record, on_source, record
+
+
+def said(notices):
+    return sorted(
+        (notice["connection_id"], notice["sequence"], notice["status"]) for notice in notices
+    )
+
+
+async def test_a_notice_says_what_changed_and_carries_no_text(rig):
+    await rig.put("writes", record("m9", 1))
+    await rig.put("changes", change("manual", "7", 1, parts={"resend": "a"}))
+    premise = on_source("manual", "7", part="resend")
+    await rig.put(
+        "connections", connection("c1", 2, premise | {"quote": "text"}, on_record("m9", 1))
+    )
+    assert await rig.notices() == []
+
+    await rig.put("changes", change("manual", "8", 3, parts={"resend": "b"}))
+    (notice,) = await rig.notices()
+    assert notice == {
+        "notice_id": notice["notice_id"],
+        "sequence": 1,
+        "status": "reopened",
+        "tenant": "t",
+        "connection_id": "c1",
+        "changed": [premise | {"current": "8", "reason": "source_changed"}],
+        "holding": [on_record("m9", 1)],
+        "unproven": [],
+    }
+
+
+async def test_deadlines_fire_on_time_with_no_traffic(rig):
+    soon, later = (rig.now + hours * times.HOUR for hours in (1, 2))
+    await rig.put(
+        "writes",
+        record("m", 1, "secret", valid_until=times.spell(soon), expires_at=times.spell(later)),
+    )
+    await rig.put("changes", change("s", 1, 1))
+    await rig.put(
+        "connections",
+        connection("drawn", 2, on_record("m", 1)),
+        connection(
+            "own",
+            2,
+            on_source("s", 1),
+            contribution="secret",
+            valid_until=times.spell(soon),
+            expires_at=times.spell(later),
+        ),
+        connection("next", 3, on_connection("own", 2)),
+    )
+    assert await rig.notices() == []
+    rig.now = soon - 1
+    assert await rig.notices() == []
+
+    rig.now, rig.engine = soon, rig.new_engine()
+    assert said(await rig.notices()) == [
+        ("drawn", 1, "reopened"),
+        ("next", 1, "reopened"),
+        ("own", 1, "expired"),
+    ]
+    assert b"secret" in await rig.dump()
+
+    rig.now = later
+    assert said(await rig.notices()) == [("own", 2, "erased")]
+    assert b"secret" not in await rig.dump()
+
+
+async def test_reopening_stops_where_a_reassessment_is_equal(rig):
+    await rig.put("changes", change("s", 1, 1), change("s", 2, 3))
+    await rig.put("connections", *chain(3, on_source("s", 1)))
+    assert said(await rig.notices()) == [(n, 1, "reopened") for n in range(3)]
+    await rig.put("connections", connection(0, 4, on_source("s", 2)))
+    assert said(await rig.notices()) == [(n, 2, "valid") for n in range(3)]
+
+
+async def test_a_circle_does_not_keep_itself_reopened(rig):
+    ring = [connection(n, 2, on_connection((n + 1) % 3, 2), on_source(n, 1)) for n in range(3)]
+    await rig.put("connections", *ring)
+    await rig.put("changes", change(0, 2, 3))
+    assert said(await rig.notices()) == [(n, 1, "reopened") for n in range(3)]
+    await rig.put("changes", change(0, 1, 4))
+    assert said(await rig.notices()) == [(n, 2, "inspect") for n in range(3)]
+
+
+async def test_a_chain_a_thousand_deep_reopens_to_its_end(rig):
+    await rig.put("changes", change("s", 1, 1))
+    await rig.put("connections", *reversed(chain(1000, on_source("s", 1))))
+    assert (await rig.statuses(999), await rig.notices()) == (["valid"], [])
+    await rig.put("changes", change("s", 2, 3))
+    assert await rig.statuses(999) == ["reopened"]  # before any fan-out
+    assert said(await rig.notices()) == [(n, 1, "reopened") for n in range(1000)]
+
+
+async def test_a_check_gives_up_past_its_limit_but_notices_do_not(rig, monkeypatch):
+    monkeypatch.setattr(limits, "CHECK_VISITS", 20)
+    await rig.put("changes", change("s", 2, 3))
+    await rig.put("connections", *chain(25, on_source("s", 1)))
+    assert await rig.statuses(19) == ["reopened"]
+    (entry,) = (await rig.ask({"op": "check", "connection_ids": [24]}))["connections"]
+    assert (entry["status"], entry["connection"]) == ("inspect", None)  # it might be erased
+    assert len(await rig.notices()) == 25
+
+
+async def test_a_change_during_a_fan_out_reaches_those_already_passed(rig):
+    tenants = [f"t{n}" for n in range(3)]
+    for tenant in tenants:
+        await rig.put(
+            "connections",
+            *(connection(n, 2, on_source("s", 1)) for n in range(1200)),
+            tenant=tenant,
+        )
+    await rig.drain()
+    await rig.put("changes", change("s", 2, 3), tenant="*")
+    for _ in range(2):
+        await Drain(rig.engine, rig).round()
+    assert 0 < len(rig.sent["reassessments"]) < 3600
+
+    await rig.put("changes", change("s", 1, 4), tenant="*")
+    await asyncio.gather(rig.drain(), rig.drain())
+    notices = sorted(await rig.notices(), key=lambda notice: notice["sequence"])
+    assert set({(n["tenant"], n["connection_id"]): n["status"] for n in notices}.values()) == {
+        "valid"
+    }
+
+
+async def test_a_notice_stays_in_the_outbox_until_the_log_has_it(rig, monkeypatch):
+    lost = []
+
+    async def fail(messages):
+        lost.extend(messages)
+        raise Unavailable
+
+    await rig.put("changes", change("s", 2, 3))
+    await rig.put("connections", connection("c", 2, on_source("s", 1)))
+    with monkeypatch.context() as patched, pytest.raises(Unavailable):
+        patched.setattr(rig, "send", fail)
+        await rig.drain()
+
+    rig.now += CLAIM_MS * times.MILLISECOND
+    (notice,) = await rig.notices()
+    assert notice["notice_id"].encode() in lost[0].value

@@ -1,0 +1,97 @@
+import json
+import random
+
+import pytest
+
+from stilltrue_resolver.rules import times, values
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.identity import FactKey, normal
+
+
+@pytest.mark.parametrize(
+    ("time", "instant"),
+    [
+        ("2025-03-10", "2025-03-10T00:00:00Z"),
+        ("2025-03-10 08:00:00", "2025-03-10T08:00:00Z"),
+        ("2025-03-10t08:00:00+05:30", "2025-03-10T02:30:00Z"),
+        ("2025-03-10T08:00:00.9999999Z", "2025-03-10T08:00:00.999999Z"),
+        ("1998-12-31T15:59:60.123-08:00", "1998-12-31T23:59:59.999999Z"),
+        ("9999-12-31T23:59:59Z", "9999-12-31T23:59:59Z"),
+        (1741564800, "2025-03-10T00:00:00Z"),
+        ("1741564800", "2025-03-10T00:00:00Z"),
+        (1741564800.000001, "2025-03-10T00:00:00.000001Z"),
+        (1741564800001, "2025-03-10T00:00:00.001000Z"),
+        (1741564800000001999, "2025-03-10T00:00:00.000001Z"),
+        (0, "1970-01-01T00:00:00Z"),
+        (-86400, "1969-12-31T00:00:00Z"),
+    ],
+)
+def test_a_time_names_its_instant(time, instant):
+    assert times.spell(times.parse(time, "at")) == instant
+
+
+@pytest.mark.parametrize(
+    "time", ["2026", "20260102", "2026-W01-1", "soon", 1e300, "0001-01-01T00:00:00+01:00"]
+)
+def test_what_is_no_time_is_refused(time):
+    with pytest.raises(Refused, match="`at` is not a time"):
+        times.parse(time, "at")
+
+
+def test_an_ambiguous_date_is_called_so():
+    with pytest.raises(Refused, match="ambiguous: write 01/02/2026 as"):
+        times.parse("01/02/2026 10:00", "at")
+
+
+def test_retyped_values_share_a_key():
+    assert {normal(42), normal(42.0), normal("42")} == {"42"}
+    assert normal(True) == normal("true") != normal(1)
+    assert normal(10**30 + 1) == "1" + "0" * 29 + "1"
+    uuid = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
+    assert normal(uuid) == normal(uuid.upper().replace("-", "")) == uuid.replace("-", "")
+    assert {normal(1.5), normal(None), normal([1]), normal({})} == {""}
+
+
+def test_the_parts_of_a_fact_value_never_run_together():
+    fact_key = FactKey(["a", "b"])
+    assert len({fact_key.fact(v) for v in (["x", "yz"], ["xy", "z"], ["yz", "x"])}) == 3
+    assert fact_key.fact(["x", None]) == fact_key.fact("x") == b""
+
+
+@pytest.mark.parametrize(
+    "setting", ["who,/about/slot", ' ["/who", "/about/slot"]', "who, /about/slot"]
+)
+def test_a_fact_key_of_several_parts_as_a_setting(setting):
+    fact_key = FactKey.from_setting(setting)
+    assert fact_key == FactKey(["who", "/about/slot"])
+    metadata = fact_key.placed(["ida", "desk"], {"about": {"kept": 1}})
+    assert metadata == {"who": "ida", "about": {"kept": 1, "slot": "desk"}}
+
+
+def test_equal_means_equal_as_json():
+    assert values.canonical(b'{"a": 1.0, "b": "\\u00e9"}') == values.canonical(
+        '{"b":"é","a":1}'.encode()
+    )
+    assert (
+        len(
+            {values.canonical(text) for text in (b"1", b"true", b'"1"', b"[1]", b"1e999", b"2e999")}
+        )
+        == 6
+    )
+
+
+def nested(rng, depth):
+    noise = (
+        [rng.choice(['[{"', "\\", '\\"]]', 7, [], {}]) for _ in range(3)] if depth > 1 else ["[[["]
+    )
+    inside = [*noise, nested(rng, depth - 1)] if depth > 1 else noise
+    rng.shuffle(inside)
+    return inside if rng.random() < 0.5 else {f'{n}"[': one for n, one in enumerate(inside)}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_nesting_is_refused_from_level_65_whatever_strings_hold(seed):
+    allowed = json.dumps(nested(random.Random(seed), 64)).encode()
+    assert values.screen(allowed) == allowed
+    with pytest.raises(Refused, match="64 levels"):
+        values.screen(b"[%b]" % allowed)
