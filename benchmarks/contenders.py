@@ -1,0 +1,101 @@
+"""How to start each contender, and how to tell from outside that it has applied its input."""
+
+import sys
+from contextlib import suppress
+from functools import cached_property, partial
+
+from aiokafka.errors import KafkaError
+
+from stilltrue.kafka import topics
+from stilltrue_resolver.store.base import SHARDS, Unavailable, shard_of
+
+from . import environments
+from .bench import PATIENCE
+from .wire import message
+
+_TENANT_BY_SHARD = {shard_of(name): name for name in (f"probe{n}" for n in range(20 * SHARDS))}
+
+
+class Peer:
+    def __init__(self, name, work, command):
+        self.name, self.work, self._command = name, work, command
+
+    @cached_property
+    def command(self):
+        return self._command()
+
+    async def ready(self, run):
+        """The warm-up waits for it."""
+
+    async def applied(self, run, marks):
+        """A mark is the last write of its partition."""
+        keys = [f"{mark['tenant']}:{mark['metadata']['fact_id']}" for mark in marks]
+
+        async def all_stored():
+            return await run.redis.exists(*keys) == len(keys)
+
+        await run.until(all_stored)
+
+    async def before_recalls(self, run, workload):
+        """Off the clock."""
+
+
+class KafkaStreams(Peer):
+    async def before_recalls(self, run, workload):
+        """Redis is filled from the store, so that checking the recalls checks the store."""
+        exports = [{"tenant": t, "export": list(facts)} for t, facts in workload.facts.items()]
+        marks = workload.marks("exported")
+        await run.wire.send("writes", map(message, exports + marks))
+        await self.applied(run, marks)
+
+
+class Stilltrue(Peer):
+    async def ready(self, run):
+        """Once every worker has its share of the partitions."""
+
+        async def stable():
+            with suppress(KafkaError, Unavailable):
+                async with topics.admin(run.settings) as admin:
+                    names = map(run.settings.topic, ("state", "requests"))
+                    replies = [await admin.describe_consumer_groups([name]) for name in names]
+                groups = [reply[0].groups[0] for reply in replies]
+                return all(g[2] == "Stable" and len(g[5]) == len(run.workers) for g in groups)
+
+        await run.until(stable)
+
+    async def applied(self, run, marks=()):
+        """A strong request is answered only then. One waits, and then one for each shard."""
+        tenants = list(_TENANT_BY_SHARD.values())
+        probe = {"request_id": "probe", "op": "check", "connection_ids": []}
+        probe["timeout_ms"] = PATIENCE * 1_000
+        for some in tenants[:1], tenants[1:]:
+            starts = await run.wire.ends("results")
+            await run.wire.send("recalls", [message(probe | {"tenant": name}) for name in some])
+            await run.output("results", starts, len(some))
+
+
+def _here(*arguments):
+    return lambda: [sys.executable, "-m", *arguments]
+
+
+def _python(name, module):
+    return partial(environments.python, name, module)
+
+
+_LATEST = "latest only"
+STILLTRUE = Stilltrue("stilltrue", "the whole contract", _here("stilltrue", "worker"))
+FAUST = Peer("Faust agent", _LATEST, _python("faust", "faust_agent"))
+BARE = Peer("bare aiokafka loop", f"{_LATEST}: the ceiling", _here("benchmarks.peers.bare"))
+ECHO = Peer("echo", "none", _here("benchmarks.peers.bare", "echo"))
+CONTENDERS = {
+    "stilltrue": STILLTRUE,
+    "faust": FAUST,
+    "faststream": Peer("FastStream", _LATEST, _python("faststream", "faststream_app")),
+    "quix": Peer("Quix Streams", _LATEST, _python("quix", "quix_app")),
+    "kafka-streams": KafkaStreams(
+        "Kafka Streams",
+        "history, in its own store",
+        partial(environments.java, "kafka-streams", "Versioned"),
+    ),
+    "bare": BARE,
+}

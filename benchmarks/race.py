@@ -1,0 +1,99 @@
+"""stilltrue beside its peers, on the standard workload."""
+
+from statistics import median
+
+from . import chart, drain, report
+from .contenders import BARE, CONTENDERS, FAUST, STILLTRUE
+from .environments import Skipped
+from .report import at_least, at_most, figure, note, table
+
+WORKS = ("writes", "recalls")
+_OVER_FAUST = {"writes": 4, "recalls": 1.5}
+
+
+async def measure(bench, options):
+    outcomes, skipped = {}, []
+    for contender in (CONTENDERS[name] for name in options.only or CONTENDERS):
+        try:
+            _ = contender.command  # builds its environment before any clock runs
+            outcomes[contender] = []
+        except Skipped as reason:
+            skipped.append(f"{contender.name} was skipped: {reason}.")
+    if not outcomes:
+        return skipped
+    for repeat in range(options.repeats):  # interleaved, so that a slow minute hits them all
+        for contender, some in outcomes.items():
+            async with bench.run(contender) as run:
+                some.append(await drain.standard(run, bench.scale))
+            rates = (f"{figure(getattr(some[-1], work).rate)} {work}/s" for work in WORKS)
+            note(f"{repeat + 1}/{options.repeats} {contender.name}: {', '.join(rates)}")
+
+    costs = {w: {c: [getattr(o, w) for o in some] for c, some in outcomes.items()} for w in WORKS}
+    rates = {w: {c: median(o.rate for o in some) for c, some in costs[w].items()} for w in WORKS}
+    memory = {c: median(one.memory for one in some) for c, some in outcomes.items()}
+    options.chart.parent.mkdir(parents=True, exist_ok=True)
+    options.chart.write_text(_chart(rates))
+    note(f"The chart is in {options.chart}")
+    sections = [_table(work, costs[work], rates[work]) for work in WORKS]
+    sections.append(_redis(memory, costs["writes"]))
+    if STILLTRUE in outcomes:
+        sections.append(_targets(rates, memory[STILLTRUE], costs["writes"][STILLTRUE]))
+    return [*sections, _footnote(options.repeats, costs), *skipped]
+
+
+def _fastest_peer(rates):
+    return max((c for c in rates if c not in (STILLTRUE, BARE)), key=rates.get, default=None)
+
+
+def _table(work, costs, rates):
+    header = ("who", f"{work}/s", "spread", "to Faust", "to fastest peer")
+    header += ("worker µs", "Redis µs", "Kafka µs")
+    rows = []
+    for contender, some in costs.items():
+        rate, each = rates[contender], [cost.rate for cost in some]
+        spread = f"{(max(each) - min(each)) / rate:.0%}" if len(each) > 1 else ""
+        others = FAUST, _fastest_peer(rates)
+        ratios = [f"{rate / rates[other]:.2f}" if other in rates else "" for other in others]
+        cpu = [figure(median(c.micros(p) for c in some)) for p in ("worker", "redis", "kafka")]
+        rows.append((contender.name, figure(rate), spread, *ratios, *cpu))
+    return table(header, rows)
+
+
+def _redis_share(costs):
+    return median(cost.micros("redis") / cost.micros("worker", "redis") for cost in costs)
+
+
+def _redis(memory, costs):
+    header = ("who", "work done", "Redis memory / bytes written", "Redis's share of a write's CPU")
+    rows = [(c.name, c.work, f"{memory[c]:.2f}", f"{_redis_share(costs[c]):.0%}") for c in costs]
+    return table(header, rows)
+
+
+def _targets(rates, memory, writes):
+    rows = []
+    for work, rate in rates.items():
+        if FAUST in rate:
+            ratio = rate[STILLTRUE] / rate[FAUST]
+            rows.append(at_least(f"{work}/s, to the Faust agent", ratio, _OVER_FAUST[work]))
+        if peer := _fastest_peer(rate):
+            ratio = rate[STILLTRUE] / rate[peer]
+            rows.append(at_least(f"{work}/s, to the fastest peer ({peer.name})", ratio, 2))
+    rows.append(at_most("Redis memory, to the bytes written", memory, 2))
+    rows.append(at_most("Redis's share of a write's CPU", _redis_share(writes), 1 / 3))
+    return report.targets(rows)
+
+
+def _footnote(repeats, costs):
+    every = [cost for work in costs.values() for some in work.values() for cost in some]
+    observer = sum(cost.cpu["observer"] for cost in every) / sum(cost.seconds for cost in every)
+    return (
+        f"Runs of each: {repeats}. Every answer was checked. "
+        f"The observer used {observer:.1%} of a core."
+    )
+
+
+def _chart(rates):
+    special = {STILLTRUE: chart.OURS, BARE: chart.CEILING}
+    colours = {contender.name: special.get(contender, chart.PEER) for contender in rates["writes"]}
+    panels = {f"{work.title()} a second": list(rate.values()) for work, rate in rates.items()}
+    return chart.bars(colours, panels)

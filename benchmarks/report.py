@@ -1,0 +1,65 @@
+"""Markdown for the terminal and for docs/benchmarks.md."""
+
+import os
+import platform
+import re
+import sys
+from datetime import date
+from pathlib import Path
+
+import psutil
+
+from stilltrue.local.cache import KAFKA_VERSION, REDIS_VERSION
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+
+
+def note(text):
+    """Progress, kept apart from the tables."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def table(header, rows):
+    rows = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def figure(number):
+    """Three digits, which is more than a run repeats to."""
+    return f"{float(f'{number:.3g}'):,.0f}" if number >= 99.95 else f"{number:#.3g}"
+
+
+def at_least(what, value, target):
+    return what, figure(value), f"at least {target:.3g}", _met(value >= target)
+
+
+def at_most(what, value, target):
+    return what, figure(value), f"at most {target:.3g}", _met(value <= target)
+
+
+def targets(rows):
+    return table(("measure", "measured", "target", "met"), rows)
+
+
+def machine(scale):
+    memory = psutil.virtual_memory().total / 2**30
+    return (
+        f"Measured on {date.today()} at scale {scale:g}: {os.cpu_count()} cores, {memory:.0f} GiB, "
+        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
+        f"Kafka {KAFKA_VERSION}, Redis {REDIS_VERSION}."
+    )
+
+
+def write(name, text):
+    """Replace what stands between a section's two marker comments."""
+    between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)"
+    page, found = re.subn(between, lambda _: f"{text}\n", PAGE.read_text())
+    if not found:
+        sys.exit(f"{PAGE} has no <!-- {name} --> and <!-- /{name} --> to write between.")
+    PAGE.write_text(page)
+
+
+def _met(met):
+    return "yes" if met else "**no**"
