@@ -1,6 +1,5 @@
 """Turns what a rule decided into a group for the store, with what must not have changed since."""
 
-from secrets import token_bytes
 
 from msgspec.msgpack import Encoder
 
@@ -21,9 +20,9 @@ def group_of(table: Table, careful: bool) -> Group | None:
     edits = [_edit(table, careful)]
     if shared:
         edits.append(_edit(shared, careful=False))  # its rows are large, and seldom written
-    changes = table.changes
-    if not changes.owed and not changes.done:
+    if not table.has_changes:
         return Group(edits)
+    changes = table.changes
     owed = {
         work.encode(job): ceil_ms(due) if due > table.now else floor_ms(due)
         for job, due in changes.owed
@@ -32,22 +31,21 @@ def group_of(table: Table, careful: bool) -> Group | None:
 
 
 def _edit(table: Table, careful: bool) -> Edit:
-    stored, changes = table.snapshot.rows, table.changes
-    expected = [name for name in table.read if name in stored] if careful else [STAMP]
-    write = {name: _encode(row) for name, row in changes.rows.items() if row is not None}
-    remove = [] if len(write) == len(changes.rows) else [n for n in changes.rows if n not in write]
-    if changes.rows or changes.indexed or changes.unindexed:
-        write[STAMP] = token_bytes(8)
-    return Edit(
-        table.tenant,
-        {name: stored[name] for name in expected},
-        write,
-        remove,
-        _members(changes.unindexed),
-        _members(changes.indexed),
-        changes.watched,
-        changes.unwatched,
+    stored, written = table.snapshot.rows, table.written
+    expected = (
+        {n: stored[n] for n in table.read if n in stored} if careful else {STAMP: stored[STAMP]}
     )
+    write = {name: _encode(row) for name, row in written.items() if row is not None}
+    edit = Edit(table.tenant, expected, write)
+    if len(write) < len(written):
+        edit.remove = list(written.keys() - write.keys())
+    if table.has_changes:
+        changes = table.changes
+        edit.unindex, edit.index = _members(changes.unindexed), _members(changes.indexed)
+        edit.unwatch, edit.watch = changes.unwatched, changes.watched
+    if written or edit.index or edit.unindex:
+        write[STAMP] = table.snapshot.nonce()
+    return edit
 
 
 def _members(by_prefix: dict[bytes, set[bytes]]) -> list[bytes]:

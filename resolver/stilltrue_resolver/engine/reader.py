@@ -35,14 +35,14 @@ class View(Snapshot):
         self.afresh = True  # the next read is of everything
         self.generation = 0  # counts those reads
 
-    def next_read(self) -> Read:
+    def next_read(self, follow: bool) -> Read:
         rows, spans = self.wanted_rows, self.wanted_spans
         if self.afresh:
             rows.update(self.rows)
             spans.update(self.spans)
         rows.discard(STAMP)
         self.wanted_rows, self.wanted_spans = set(), set()
-        return Read(self.tenant, [STAMP, *rows], list(spans))
+        return Read(self.tenant, [STAMP, *rows], list(spans), follow)
 
     def take(self, read: Read, found: Found, place: int) -> None:
         rows = found.rows[place]
@@ -52,6 +52,7 @@ class View(Snapshot):
         elif rows[0] != self.rows[STAMP]:
             self.torn = True
         self.rows.update(zip(read.rows, rows, strict=True))
+        self.rows.update(found.linked[place])
         if read.spans:
             self.spans.update(zip(read.spans, found.spans[place], strict=True))
 
@@ -74,8 +75,16 @@ class Task(Generic[T]):
 
 
 async def run(
-    store: Store, clock: Clock, tasks: Iterable[Task[Any]], *, offsets: bool = False
+    store: Store,
+    clock: Clock,
+    tasks: Iterable[Task[Any]],
+    *,
+    offsets: bool = False,
+    follow: bool = True,
 ) -> None:
+    """`follow` brings each fact's newest record with it. That saves a round trip, and without it
+    a reader could chase a fact that is being rewritten for ever.
+    """
     views: dict[tuple[int, str], View] = {}
     running = list(tasks)
     for task in running:
@@ -87,7 +96,7 @@ async def run(
         running = [task for task in running if not _advance(task, now)]
         if not running:
             return
-        await _read(store, {task.view: None for task in running}, offsets)
+        await _read(store, {task.view: None for task in running}, offsets, follow)
 
 
 def _new_view(views: dict[tuple[int, str], View], shard: int, tenant: str) -> View:
@@ -124,12 +133,12 @@ def _advance(task: Task[Any], now: int) -> bool:
     return not torn and not table.needs.misses and bool(view.rows)
 
 
-async def _read(store: Store, waiting: Iterable[View], offsets: bool) -> None:
+async def _read(store: Store, waiting: Iterable[View], offsets: bool, follow: bool) -> None:
     by_shard: dict[int, dict[View, None]] = defaultdict(dict)
     for view in waiting:
         by_shard[view.shard][view] = by_shard[view.shard][view.shared or view] = None
     offsets = offsets and any(view.afresh for views in by_shard.values() for view in views)
-    reads = {shard: [view.next_read() for view in views] for shard, views in by_shard.items()}
+    reads = {shard: [view.next_read(follow) for view in views] for shard, views in by_shard.items()}
     for shard, found in (await store.read(reads, offsets=offsets)).items():
         for place, view in enumerate(by_shard[shard]):
             view.take(reads[shard][place], found, place)

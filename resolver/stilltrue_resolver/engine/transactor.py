@@ -76,7 +76,10 @@ class Transactor:
             tried = attempt or int(self._contended.get(tenant, 0) > now)
             for some in split(items, tried) if tried else [items]:
                 tasks.append((Task(shard, tenant, _bound(rule, some)), some, tried > 0))
-        await reader.run(self.store, self.clock, (task for task, _, _ in tasks))
+        # Only writes move offsets, and they have no use for the records that facts link to.
+        await reader.run(
+            self.store, self.clock, (task for task, _, _ in tasks), follow=move is None
+        )
 
         commits = move.commits() if move else {}
         decided: dict[int, list[tuple[str, list[T]]]] = defaultdict(list)

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 from . import names, timelines
 from .rows import Premise, Timeline, Version
 from .table import Reading, Table
-from .times import FOREVER, UNDATED, Instant
+from .times import FOREVER, NEVER, UNDATED, Instant
 
 T = TypeVar("T")
 
@@ -16,9 +16,11 @@ Pin: TypeAlias = tuple[bytes, Instant | None]  # a timeline, and one of its inst
 
 def is_erased(table: Table, timeline: Timeline, version: Version) -> bool:
     """Whether an erase of its id, its fact or its tenant covers this body."""
-    watermark = max(timeline.erased, table.timeline(names.TENANT).erased)
-    if version.fact:
-        watermark = max(watermark, table.fact(version.fact).erased)
+    tenant = table.timeline(names.TENANT).erased
+    fact = version.fact and table.fact(version.fact).erased
+    if not (timeline.erased or tenant or fact):
+        return version.erased
+    watermark = max(timeline.erased, tenant, fact or NEVER)
     return version.erased or version.instant <= watermark or version.sent <= watermark
 
 

@@ -12,13 +12,17 @@ from .times import FOREVER, NEVER, Instant
 
 RECENT = 8  # versions listed in a fact's row; a whole history there would make writes quadratic
 
+_RECORD_LETTER = names.RECORD[0]
+
 
 def enlist(table: Table, fact_name: bytes, instant: Instant, key: Key) -> None:
     """List a version under its fact."""
     fact = table.fact(fact_name)
     recent, entry = fact.recent, (instant, key)
-    place = bisect_left(recent, entry)
-    if place == len(recent) or recent[place] != entry:
+    if not recent or entry > recent[-1]:
+        recent.append(entry)
+        fact.newest = names.RECORD + key.encode()
+    elif recent[place := bisect_left(recent, entry)] != entry:
         recent.insert(place, entry)
     if len(recent) > RECENT:
         instant, key = recent.pop(0)
@@ -53,8 +57,32 @@ def members(table: Table, fact_name: bytes, start: bytes) -> Iterator[bytes]:
 
 def current(table: Table, fact_name: bytes, as_of: Instant = FOREVER) -> list[tuple[Key, Version]]:
     """A fact's current versions. A record with no fact identity passes its own name."""
-    if fact_name.startswith(names.RECORD):
+    if fact_name[0] == _RECORD_LETTER:
         return _current_by_itself(table, fact_name, as_of)
+    return _plainly_current(table, fact_name, as_of) or _current_of_fact(table, fact_name, as_of)
+
+
+def _plainly_current(table: Table, fact_name: bytes, as_of: Instant) -> list[tuple[Key, Version]]:
+    """The usual case, in short: the newest version has no tie, and nothing could have ended it."""
+    fact = table.fact(fact_name)
+    if not fact.newest or fact.deleted or fact.erased or table.timeline(names.TENANT).erased:
+        return []
+    record = table.timeline(fact.newest)
+    if not record.latest or record.deleted or record.erased or record.retractions:
+        return []
+    recent, version = fact.recent, record.latest[0]
+    instant, key = recent[-1]
+    if version.valid_until or version.expires_at or version.premises or version.erased:
+        return []
+    alone = len(recent) == 1 or recent[-2][0] < instant
+    return (
+        [(key, version)]
+        if alone and version.instant == instant <= as_of and version.fact == fact_name
+        else []
+    )
+
+
+def _current_of_fact(table: Table, fact_name: bytes, as_of: Instant) -> list[tuple[Key, Version]]:
     found = []
     latest = NEVER
     for instant, key in listed(table, fact_name, as_of):

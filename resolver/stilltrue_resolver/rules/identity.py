@@ -2,7 +2,7 @@
 
 import re
 from hashlib import blake2s
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -14,7 +14,8 @@ Key: TypeAlias = str  # the one spelling that all equal ids share
 
 EVERY_TENANT = "*"
 
-_UUID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I).fullmatch
+_DIGEST = 12  # bytes
+_UUID = re.compile(r"X{8}-X{4}-X{4}-X{4}-X{12}|X{32}".replace("X", "[0-9a-fA-F]")).fullmatch
 _POINTER = re.compile(r"(?:/(?:[^~/]|~[01])*)*").fullmatch
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}").fullmatch
 
@@ -33,6 +34,8 @@ def normal(value: object) -> Key:
 
 
 def key_of(value: Id | None, field: str) -> Key:
+    if type(value) is str and 0 < len(value) < 32:  # too short for a UUID, or to be too long
+        return value
     key = normal(value)
     if not key:
         problem = "is missing" if value is None else "must be a non-empty string or an integer"
@@ -51,8 +54,9 @@ def tenant_of(value: Id | None) -> Key:
 
 def spelling(value: Id | None, key: Key) -> str | int:
     """The sender's spelling of `key`, where a row can hold it."""
-    fits = isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**63)
-    return cast(str | int, value) if fits else key
+    if isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    return key
 
 
 def rank(key: Key) -> tuple[int, Key]:
@@ -60,7 +64,7 @@ def rank(key: Key) -> tuple[int, Key]:
 
 
 def digest(text: bytes) -> bytes:
-    return blake2s(text).digest()[:12]
+    return blake2s(text).digest()[:_DIGEST]
 
 
 class FactKey:
@@ -105,6 +109,13 @@ class FactKey:
             return metadata.get(self._name)
         found = [_follow(metadata, path) for path in self._paths]
         return found if self._is_list else found[0]
+
+    def fact_in(self, metadata: dict[str, Any] | None) -> bytes:
+        """`fact(value(metadata))`, which every write and candidate needs."""
+        value = metadata.get(self._name) if metadata and self._name is not None else None
+        if type(value) is str and 0 < len(value) < 32:
+            return b"f" + blake2s(value.encode()).digest()[:_DIGEST]
+        return self.fact(self.value(metadata))
 
     def fact(self, value: Any) -> bytes:
         """The name of the row for this fact value; empty where it is no identity."""

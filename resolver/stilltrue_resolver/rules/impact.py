@@ -16,7 +16,7 @@ def impact(table: Table, write: Write) -> Reading[dict[str, Any]]:
     before, after = Survey(table), Survey(trial := table.fork())
     target = trial.shared if write.tenant == EVERY_TENANT else trial
     yield from writes.apply(target, [write])
-    touched = list(target.changes.rows)
+    touched = list(target.written)
 
     affected: list[dict[str, Any]] = []
     seen: set[Key] = set()

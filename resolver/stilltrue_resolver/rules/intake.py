@@ -75,7 +75,7 @@ class Intake:
             return self._ending(body, sent, "record", ("delete", "retract", "erase"))
         tenant, key = tenant_of(record.tenant), key_of(record.id, "id")
         instant = _dated(record, sent)
-        fact = self.fact_key.fact(self.fact_key.value(record.metadata))
+        fact = self.fact_key.fact_in(record.metadata)
         alias = None if record.id == key else spelling(record.id, key)
         if record.valid_until is record.expires_at is record.source is None:
             version = Version(instant, sent, offset, body, fact, alias)

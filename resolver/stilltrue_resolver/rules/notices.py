@@ -14,6 +14,7 @@ from .times import FOREVER, NEVER, Instant
 from .work import Deadline, Outgoing, Send
 
 REASSESSMENTS = "reassessments"
+ADOPTED = b"adopted notice "  # starts the gist of one that was read back; longer than any other
 FOLLOW = 250  # dependants that one look may take on, beyond those that it was asked about
 
 _decode_noticed = msgspec.msgpack.Decoder(Noticed).decode
@@ -73,6 +74,8 @@ def _rows_about(key: Key) -> tuple[bytes, bytes]:
 def _record(table: Table, verdict: Verdict) -> Outgoing | None:
     key, before = verdict.key, noticed(table, verdict.key)
     said = gist(verdict)
+    if before.gist.startswith(ADOPTED) and before.gist == _adopted(table.tenant, key, before, said):
+        before = msgspec.structs.replace(before, gist=said)
     after = Noticed(before.sequence + (said != before.gist), said, *_prompts(verdict))
     if after == before:
         return None
@@ -97,12 +100,9 @@ def _prompts(verdict: Verdict) -> tuple[frozenset[bytes], frozenset[bytes], Inst
         for finding in verdict.findings
         if finding.premise.kind == "connection"
     }
-    return _heads(verdict.rows) | upstream, _heads(verdict.shared_rows), deadline
-
-
-def _heads(rows: set[bytes]) -> frozenset[bytes]:
-    """Writing an earlier version, or scrubbing a tenant, writes its timeline's row as well."""
-    return frozenset(name for name in rows if name[:1] in names.KINDS or name[:1] == names.FACT)
+    # Writing an earlier version, or scrubbing a tenant, writes a timeline's own row as well.
+    own = frozenset(verdict.rows - {names.TENANT} | upstream)
+    return own, frozenset(verdict.shared_rows - {names.TENANT}), deadline
 
 
 def _refile(table: Table, who: bytes, before: frozenset[bytes], after: frozenset[bytes]) -> None:
@@ -112,10 +112,23 @@ def _refile(table: Table, who: bytes, before: frozenset[bytes], after: frozenset
         table.changes.watched[name].append(who)
 
 
+def was_last(tenant: Key, key: Key, last: Noticed, notice_id: str) -> bool:
+    return ADOPTED + notice_id.encode() in (last.gist, _adopted(tenant, key, last, last.gist))
+
+
+def _adopted(tenant: Key, key: Key, last: Noticed, said: bytes) -> bytes:
+    """A notice that was read back shows its gist only through its id."""
+    return ADOPTED + _notice_id(results.key(tenant, key), last.sequence, said).encode()
+
+
+def _notice_id(key: bytes, sequence: int, said: bytes) -> str:
+    return digest(key + sequence.to_bytes(8) + said).hex()
+
+
 def _notice(tenant: Key, verdict: Verdict, state: Noticed) -> Outgoing:
     key = results.key(tenant, verdict.key)
     notice = {
-        "notice_id": digest(key + state.sequence.to_bytes(8) + state.gist).hex(),
+        "notice_id": _notice_id(key, state.sequence, state.gist),
         "sequence": state.sequence,
         "status": verdict.status,
         "tenant": tenant,

@@ -87,13 +87,18 @@ class _Candidates(Struct, gc=False):
     candidates: list[CandidateMessage] = []
 
 
-class Candidate(Struct, gc=False):
+class Candidate(Struct, frozen=True, eq=False, gc=False):
     raw: Raw
     given: CandidateMessage
     key: Key
     instant: Instant  # NEVER if undated, until the table says which version it stands for
     fact: bytes
-    source: tuple[Premise, ...]
+    source: tuple[Premise, ...] = ()
+    stored: bool = True  # until the table says otherwise
+
+    @property
+    def name(self) -> bytes:
+        return names.RECORD + self.key.encode()
 
 
 class Recall(Struct, gc=False):
@@ -102,6 +107,7 @@ class Recall(Struct, gc=False):
     fact_key: FactKey
     by_table: bool  # the request's fact key is the workers'
     as_of: Instant
+    has_chunks: bool
 
 
 class Address(Struct, gc=False):
@@ -183,17 +189,20 @@ def _recall(
     options = given.current_fact_resolver
     fact_key = intake.fact_key
     candidates: list[Candidate] = []
+    has_chunks = False
     try:
         for raw, one in zip(given.candidates, decoded, strict=True):
-            if one.tenant is not None and normal(one.tenant) != tenant:
+            if one.tenant is not None and one.tenant != tenant and normal(one.tenant) != tenant:
                 raise Refused("`tenant` is not the request's.")
             if options is None:
                 continue
-            if one.valid_until is not None or one.expires_at is not None:
+            source: tuple[Premise, ...] = ()
+            if not (one.source is one.valid_until is one.expires_at is None):
                 deadlines(one)
-            fact = fact_key.fact(fact_key.value(one.metadata))
-            source = () if one.source is None else chunk_source(one.source)
-            candidates.append(Candidate(raw, one, key_of(one.id, "id"), date_of(one), fact, source))
+                source = chunk_source(one.source)
+                has_chunks |= bool(source)
+            key, fact = key_of(one.id, "id"), fact_key.fact_in(one.metadata)
+            candidates.append(Candidate(raw, one, key, date_of(one), fact, source))
     except Refused as refusal:
         place = next(n for n, other in enumerate(decoded) if other is one)
         raise Refused(f"In `candidates[{place}]`, {refusal}") from None
@@ -201,7 +210,8 @@ def _recall(
         return given
     spec = options.fact_key
     asked = fact_key if spec is None or spec == fact_key.spec else FactKey(spec)
-    return Recall(candidates, options, asked, asked is fact_key or asked == fact_key, as_of)
+    by_table = asked is fact_key or asked == fact_key
+    return Recall(candidates, options, asked, by_table, as_of, has_chunks)
 
 
 def _validate(intake: Intake, given: Question) -> None:

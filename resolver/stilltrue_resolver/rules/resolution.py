@@ -6,10 +6,10 @@ from msgspec import Raw
 from msgspec.json import Decoder
 
 from . import times, values
-from .hits import Hit, ending, score_of
+from .candidates import ending, score_of
 from .identity import Key, rank
 from .messages import RecordMessage
-from .requests import Recall
+from .requests import Candidate, Recall
 from .rows import Version
 from .table import Table
 from .times import UNDATED
@@ -28,16 +28,20 @@ class Resolution:
         self._superseded: list[dict[str, Any]] = []
         self._premises: list[dict[str, Any]] = []
 
-    def note_untracked(self, hits: list[Hit]) -> None:
-        unnamed = (hit for hit in hits if not self._table.timeline(hit.name).named)
-        self._untracked = list({hit.key: hit.candidate.given.id for hit in unnamed}.values())
+    def note_untracked(self, candidates: list[Candidate]) -> None:
+        unnamed = (
+            candidate for candidate in candidates if not self._table.timeline(candidate.name).named
+        )
+        self._untracked = list(
+            {candidate.key: candidate.given.id for candidate in unnamed}.values()
+        )
 
-    def withhold(self, hits: list[Hit], reason: str | None = None) -> None:
-        for hit in hits:
-            why = reason or ending(self._table, hit, self._recall.as_of) or "superseded"
-            self._withheld.append({"id": hit.candidate.given.id, "reason": why})
+    def withhold(self, candidates: list[Candidate], reason: str | None = None) -> None:
+        for candidate in candidates:
+            why = reason or ending(self._table, candidate, self._recall.as_of) or "superseded"
+            self._withheld.append({"id": candidate.given.id, "reason": why})
 
-    def decide(self, group: list[Hit], current: list[tuple[Key, Version]]) -> None:
+    def decide(self, group: list[Candidate], current: list[tuple[Key, Version]]) -> None:
         """Answer for one fact, given its candidates and its current versions."""
         if not current:
             self.withhold(group)
@@ -47,30 +51,29 @@ class Resolution:
             key, version = max(
                 current, key=lambda one: (score_of(_best(group, *one)), rank(one[0]))
             )
-        hit = _best(group, key, version)
+        candidate = _best(group, key, version)
         options = self._recall.options
-        id = hit.candidate.given.id if hit else version.id(key)
+        id = candidate.given.id if candidate else version.id(key)
         if options.include_supersession_chain:
             self._chain(group, key, id, version)
-        if hit:
-            self._memories.append(hit.candidate.raw)
+        if candidate:
+            self._memories.append(candidate.raw)
         elif options.promote:
-            self._memories.append(_promoted(version, group[0].candidate.given.score))
+            self._memories.append(_promoted(version, group[0].given.score))
             self._promoted.append(id)
         else:
             self.withhold(group)
             return
         if options.include_premises:
-            self._premises += _premises(id, version, hit)
+            self._premises += _premises(id, version, candidate)
 
-    def _chain(self, group: list[Hit], key: Key, id: Any, winner: Version) -> None:
+    def _chain(self, group: list[Candidate], key: Key, id: Any, winner: Version) -> None:
         losers = [one for one in group if one.instant != winner.instant or one.key != key]
         if not losers:
             return
         fact_key = self._recall.fact_key
-        speaker = _best(group, key, winner) or group[0]
-        value = fact_key.value(speaker.candidate.given.metadata)
-        if self._recall.by_table and speaker.candidate.fact != winner.fact and winner.body:
+        value = fact_key.value((_best(group, key, winner) or group[0]).given.metadata)
+        if self._recall.by_table and fact_key.fact(value) != winner.fact and winner.body:
             value = fact_key.value(values.decode(_RECORD, winner.body).metadata)
         entry = {
             "fact_id": value if fact_key.fact(value) else None,
@@ -78,7 +81,7 @@ class Resolution:
             "superseded_at": times.spell(winner.instant),
         }
         self._superseded += [
-            {"id": one.candidate.given.id, **entry, "prior_updated_at": times.spell(one.instant)}
+            {"id": one.given.id, **entry, "prior_updated_at": times.spell(one.instant)}
             for one in sorted(losers, key=lambda one: -one.instant)
         ]
 
@@ -97,27 +100,27 @@ class Resolution:
         return result
 
 
-def _best(group: list[Hit], key: Key, version: Version) -> Hit | None:
+def _best(group: list[Candidate], key: Key, version: Version) -> Candidate | None:
     """Of the candidates for one version: the best-scored, then the first."""
     best = None
-    for hit in group:
-        if hit.instant == version.instant and hit.key == key:
-            best = hit if best is None or score_of(hit) > score_of(best) else best
+    for candidate in group:
+        if candidate.instant == version.instant and candidate.key == key:
+            best = candidate if best is None or score_of(candidate) > score_of(best) else best
     return best
 
 
 def _promoted(version: Version, score: float | None) -> Raw:
     body = version.body
     assert body is not None  # a version without its text is not current
-    if b'"score"' in body:
+    if body.find(b'"score"') >= 0:  # quicker than `in`
         body = values.without(body, "score")
-    return Raw(body) if score is None else values.extended(body, {"score": score})
+    return Raw(body if score is None else b'%b,"score":%b}' % (body[:-1], values.encode(score)))
 
 
-def _premises(id: Any, version: Version, hit: Hit | None) -> list[dict[str, Any]]:
-    source = (hit and hit.candidate.source) or version.premises
+def _premises(id: Any, version: Version, candidate: Candidate | None) -> list[dict[str, Any]]:
+    source = (candidate and candidate.source) or version.premises
     premises = [premise.as_json() for premise in source]
-    if not source or hit is None or hit.stored:
+    if not source or candidate is None or candidate.stored:
         dated = {"version": times.spell(version.instant)} if version.instant > UNDATED else {}
         premises.append({"kind": "record", "id": id, **dated})
     return premises

@@ -72,6 +72,7 @@ class Timeline(Struct, array_like=True, gc=False):
 class Fact(Struct, array_like=True, gc=False):
     """The versions that share a fact value. Their bodies are in their records' timelines."""
 
+    newest: bytes = b""  # the record of the last in `recent`; the store reads it with this row
     recent: list[tuple[Instant, Key]] = []  # newest last
     older: int = 0  # how many more are in the index
     deleted: Instant = NEVER

@@ -77,7 +77,9 @@ class Survey:
         if not timeline.latest:
             return Verdict(key, "unknown")
         verdict = Verdict(key, "inspect", edition := timeline.latest[0])
-        table.trace, table.shared.trace, table.deadline = verdict.rows, verdict.shared_rows, FOREVER
+        table.deadline = FOREVER
+        table.trace(verdict.rows)
+        table.shared.trace(verdict.shared_rows)
         if is_expired(table, edition):
             verdict.status = "erased"
         elif edition.instant <= timeline.deleted:
@@ -86,7 +88,8 @@ class Survey:
             verdict.status = "expired"
         verdict.findings = [premises.weigh(table, premise) for premise in edition.premises]
         verdict.deadline = table.deadline
-        table.trace = table.shared.trace = None
+        table.trace(None)
+        table.shared.trace(None)
         return verdict
 
     def _apply_erasure(self, verdict: Verdict) -> None:

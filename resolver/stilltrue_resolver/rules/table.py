@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from msgspec.msgpack import Decoder
 
+from . import names
 from .rows import Fact, Timeline
 from .times import FOREVER, NEVER, Instant
 from .work import Job
@@ -20,8 +21,10 @@ R = TypeVar("R")
 
 Reading: TypeAlias = Generator[None, None, T]  # yields to have what it wants read
 
-_decode_timeline = Decoder(Timeline).decode
-_decode_fact = Decoder(Fact).decode
+_TIMELINE = Decoder(Timeline).decode, Timeline
+_FACT = Decoder(Fact).decode, Fact
+_FACT_LETTER = names.FACT[0]
+_UNREAD = b"unread"
 
 
 class Span(NamedTuple):
@@ -49,10 +52,9 @@ class Snapshot:
 
 
 class Changes:
-    """What a rule decided to write."""
+    """What a rule decided to write, apart from rows."""
 
     def __init__(self) -> None:
-        self.rows: dict[bytes, Any] = {}  # None removes the row
         self.indexed: dict[bytes, set[bytes]] = defaultdict(set)  # members by prefix
         self.unindexed: dict[bytes, set[bytes]] = defaultdict(set)
         self.watched: dict[bytes, list[bytes]] = defaultdict(list)  # watchers by row
@@ -70,27 +72,57 @@ class Needs:
         self.misses = 0  # reads that were answered with nothing; any makes the result void
         self.waiting = False  # something is wanted that has not been read
 
+    def miss(self, wanted: set[T], item: T) -> None:
+        wanted.add(item)
+        self.misses += 1
+        self.waiting = True
+
+
+class Rows(dict[bytes, Any]):
+    """Decodes a timeline or a fact when it is first asked for."""
+
+    __slots__ = ("needs", "snapshot")
+
+    needs: Needs
+    snapshot: Snapshot
+
+    def __missing__(self, name: bytes) -> Any:
+        decode, empty = _FACT if name[0] == _FACT_LETTER else _TIMELINE
+        stored = self.snapshot.rows.get(name, _UNREAD)
+        if stored is _UNREAD:
+            self.needs.miss(self.snapshot.wanted_rows, name)
+            return empty()
+        row = self[name] = decode(stored) if stored else empty()
+        return row
+
 
 class Table:
     __slots__ = (
         "_changes",
         "_shared",
         "deadline",
+        "fact",
         "memo",
         "needs",
         "now",
         "read",
         "snapshot",
-        "trace",
+        "timeline",
+        "written",
     )
+
+    timeline: Callable[[bytes], Timeline]
+    fact: Callable[[bytes], Fact]
 
     def __init__(self, snapshot: Snapshot, now: Instant, owner: "Table | None" = None) -> None:
         self.snapshot = snapshot
         self.now = now
-        self.read: dict[bytes, Any] = {}  # decoded rows, with this table's changes
-        self.memo: dict[bytes, dict[str, str]] = {}  # parsed parts, by the body that lists them
+        self.read = rows = Rows()  # with this table's changes
         self.needs: Needs = owner.needs if owner else Needs()
-        self.trace: set[bytes] | None = None
+        rows.snapshot, rows.needs = snapshot, self.needs
+        self.timeline = self.fact = rows.__getitem__
+        self.written: dict[bytes, Any] = {}  # None removes the row
+        self.memo: dict[bytes, dict[str, str]] = {}  # parsed parts, by the body that lists them
         self.deadline = FOREVER  # the next one that `passed` was asked about
         self._shared: Table | None = None
         self._changes: Changes | None = None
@@ -117,32 +149,33 @@ class Table:
 
     # Rows
 
-    def timeline(self, name: bytes) -> Timeline:
-        return self.row(name, _decode_timeline, Timeline)
-
-    def fact(self, name: bytes) -> Fact:
-        return self.row(name, _decode_fact, Fact)
-
     def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:
-        if self.trace is not None:
-            self.trace.add(name)
-        row: T | None = self.read.get(name)
-        if row is None:
-            try:
-                stored = self.snapshot.rows[name]
-            except KeyError:
-                self.snapshot.wanted_rows.add(name)
-                self._miss()
+        """A row that is neither a timeline nor a fact."""
+        if name not in self.read:
+            if name not in self.snapshot.rows:
+                self.needs.miss(self.snapshot.wanted_rows, name)
                 return empty()
-            row = self.read[name] = empty() if stored is None else decode(stored)
+            stored = self.snapshot.rows[name]
+            self.read[name] = decode(stored) if stored else empty()
+        row: T = self.read[name]
         return row
+
+    def trace(self, into: set[bytes] | None) -> None:
+        """Note the names of the timelines and facts that are read from now on; None stops."""
+        rows = self.read
+
+        def traced(name: bytes) -> Any:
+            noted.add(name)
+            return rows[name]
+
+        noted = set() if into is None else into
+        self.timeline = self.fact = rows.__getitem__ if into is None else traced
 
     def page(self, span: Span) -> list[bytes]:
         """A page of the index, less the prefix, with what this table has added."""
         members = self.snapshot.spans.get(span)
         if members is None:
-            self.snapshot.wanted_spans.add(span)
-            self._miss()
+            self.needs.miss(self.snapshot.wanted_spans, span)
             return []
         if self._changes and (added := self._changes.indexed.get(span.prefix)):
             in_span = span.start.__ge__ if span.descending else span.start.__le__
@@ -193,15 +226,11 @@ class Table:
             unsettled = missed
             yield
 
-    def _miss(self) -> None:
-        self.needs.misses += 1
-        self.needs.waiting = True
-
     # Changes
 
     @property
     def changed(self) -> bool:
-        return self._changes is not None
+        return bool(self.written) or self._changes is not None
 
     @property
     def changes(self) -> Changes:
@@ -209,8 +238,13 @@ class Table:
             self._changes = Changes()
         return self._changes
 
+    @property
+    def has_changes(self) -> bool:
+        """Whether anything but rows has changed."""
+        return self._changes is not None
+
     def save(self, name: bytes, row: object) -> None:
-        self.read[name] = self.changes.rows[name] = row
+        self.read[name] = self.written[name] = row
 
     def index(self, prefix: bytes, member: bytes) -> None:
         self.changes.indexed[prefix].add(member)

@@ -26,6 +26,8 @@ _FIRST = 24 * HOUR
 _LAST = _FIRST + (datetime.max - datetime.min) // _TICK
 EPOCH = _FIRST + (datetime(1970, 1, 1) - datetime.min) // _TICK
 
+_from_iso = datetime.fromisoformat
+_UTC = ("Z", "+00:00")
 # `fromisoformat` alone would also take week dates and other ISO 8601 forms.
 _RFC_3339 = re.compile(
     r"\d{4}-\d\d-\d\d(?:[Tt ]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:[0-5]\d)?)?", re.ASCII
@@ -38,6 +40,11 @@ def parse(time: Time, field: str) -> Instant:
     """The instant that `time` names. `field` is for the error."""
     if not isinstance(time, str):
         instant = _from_epoch(time)
+    elif time[4:17:3] == "--T::" and time.endswith(_UTC):  # the usual form, in short
+        try:
+            return _FIRST + (_from_iso(time) - _FIRST_DAY) // _TICK
+        except ValueError:
+            instant = _leap_second(time)
     elif _RFC_3339(time):
         instant = _from_text(time)
     elif _EPOCH_TEXT(time):
@@ -65,7 +72,7 @@ def spell(instant: Instant) -> str | None:
 
 def _from_text(text: str) -> Instant:
     try:
-        moment = datetime.fromisoformat(text.upper())
+        moment = _from_iso(text.upper())
     except ValueError:
         return _leap_second(text)
     if moment.tzinfo is None:

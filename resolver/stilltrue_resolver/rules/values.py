@@ -37,7 +37,7 @@ def screen(message: bytes | None) -> bytes:
             raise Refused(f"The message is not UTF-8, at byte {error.start}.") from None
     if len(message.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING and _too_deep(message):
         raise Refused(f"The message is nested over {limits.NESTING} levels deep.")
-    return message
+    return message.rstrip()  # so that a field can be added before the last byte
 
 
 def _too_deep(message: bytes) -> bool:
@@ -87,4 +87,4 @@ def without(body: bytes, *names: str) -> bytes:
 
 def extended(body: bytes, more: dict[str, Any]) -> Raw:
     """`body`, a non-empty object, with more fields. What it had keeps its exact bytes."""
-    return Raw(b"%b,%b" % (body.rstrip()[:-1], encode(more)[1:]))
+    return Raw(b"%b,%b" % (body[:-1], encode(more)[1:]))

@@ -34,12 +34,14 @@ class Read(Struct, gc=False):
     tenant: str
     rows: list[bytes]
     spans: list[Span] = []
+    follow: bool = False  # a row whose first field is a byte string brings the row of that name
 
 
 class Found(Struct, gc=False):
     offsets: Offsets
     rows: list[list[bytes | None]]  # for each read
     spans: list[list[list[bytes]]]  # members without their prefix
+    linked: list[list[tuple[bytes, bytes]]]  # names and rows; a store may leave any out
 
 
 class Edit(Struct, gc=False):

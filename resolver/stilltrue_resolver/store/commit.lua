@@ -2,107 +2,98 @@
 -- Writes independent groups of changes to one shard. It knows no rule, and reads no row's inside.
 --
 -- KEYS     the shard's offsets, jobs and ledger; then the rows and index of each tenant
--- ARGV[1]  JSON: [fence, groups, now in ms, a random mark]
+-- ARGV[1]  MessagePack: [fence, groups, now in ms, a random mark]
 --            fence   [[partition, offset last seen or "", new offset], …]
 --            groups  [[step, …], …], each group's `expect` steps first
---            step    [action, place in KEYS, first place in ARGV, last place in ARGV]
+--            step    [action, place in KEYS, a list, and for some actions one more argument]
 -- Returns  false if the fence fails; else [number of scans owed, places of refused groups, …]
 
 local OFFSETS, JOBS, LEDGER = KEYS[1], KEYS[2], KEYS[3]
 local ANY_WATCHED, WATCHED, SEP = "W", "w", "\254"
 local CHUNK = 4000 -- `unpack` fails near 8,000 values
-local fence, groups, now, mark = unpack(cjson.decode(ARGV[1]))
+local call, min = redis.call, math.min
+local fence, groups, now, mark = unpack(cmsgpack.unpack(ARGV[1]))
 local outcome = { 0 }
 
--- Names, then as many values; "" stands for an absent row.
-local function as_expected(rows, first, last)
-  local count = (last - first + 1) / 2
-  for from = first, first + count - 1, CHUNK do
-    local to = math.min(from + CHUNK - 1, first + count - 1)
-    local stored = redis.call("HMGET", rows, unpack(ARGV, from, to))
+local function chunk(list, first)
+  return unpack(list, first, min(first + CHUNK - 1, #list))
+end
+
+-- Runs a command that counts what it changed, and returns the total.
+local function on_all(command, key, list)
+  local count = 0
+  for first = 1, #list, CHUNK do count = count + call(command, key, chunk(list, first)) end
+  return count
+end
+
+local function as_expected(rows, names, values)
+  for first = 1, #names, CHUNK do
+    local stored = call("HMGET", rows, chunk(names, first))
     for n = 1, #stored do
-      if (stored[n] or "") ~= ARGV[from + count + n - 1] then return false end
+      if stored[n] ~= (values[first + n - 1] or false) then return false end
     end
   end
   return true
 end
 
-local function in_chunks(command, key, first, last)
-  for from = first, last, CHUNK do
-    redis.call(command, key, unpack(ARGV, from, math.min(from + CHUNK - 1, last)))
-  end
-end
-
 -- Only here can no watcher slip in between the write and the decision to scan.
-local function owe_scans(rows, scan_prefix, first, last)
-  for from = first, last, CHUNK do
-    local counts = {}
-    for at = from, math.min(from + CHUNK - 1, last), 2 do counts[#counts + 1] = WATCHED .. ARGV[at] end
-    for n, count in ipairs(redis.call("HMGET", rows, unpack(counts))) do
-      if count then
-        local scan = scan_prefix .. ARGV[from + 2 * (n - 1)]
-        redis.call("HSET", LEDGER, scan, mark) -- a scan under way sees this, and goes round again
-        redis.call("ZADD", JOBS, "NX", now, scan)
+local function write(rows, entries, scan_prefix)
+  on_all("HSET", rows, entries)
+  if call("HEXISTS", rows, ANY_WATCHED) == 0 then return end
+  local counters = {}
+  for n = 1, #entries / 2 do counters[n] = WATCHED .. entries[2 * n - 1] end
+  for first = 1, #counters, CHUNK do
+    for n, watchers in ipairs(call("HMGET", rows, chunk(counters, first))) do
+      if watchers then
+        local scan = scan_prefix .. entries[2 * (first + n - 1) - 1]
+        call("HSET", LEDGER, scan, mark) -- a scan under way sees this, and goes round again
+        call("ZADD", JOBS, "NX", now, scan)
         outcome[1] = outcome[1] + 1
       end
     end
   end
 end
 
--- The prefix of the tenant's scan jobs, then names and values in turn.
-local function write(key, first, last)
-  in_chunks("HSET", KEYS[key], first + 1, last)
-  if redis.call("HEXISTS", KEYS[key], ANY_WATCHED) == 1 then
-    owe_scans(KEYS[key], ARGV[first], first + 1, last)
+local function refile(rows, index, watchers, name, adding)
+  local counter, members = WATCHED .. name, {}
+  for _, watcher in ipairs(watchers) do
+    if adding then members[#members + 1] = "0" end
+    members[#members + 1] = counter .. SEP .. watcher
   end
-end
-
--- A row's name, then its watchers.
-local function refile(key, first, last, adding)
-  local rows, index, counter = KEYS[key], KEYS[key + 1], WATCHED .. ARGV[first]
-  local change = 0
-  for from = first + 1, last, CHUNK / 2 do
-    local args = {}
-    for at = from, math.min(from + CHUNK / 2 - 1, last) do
-      if adding then args[#args + 1] = "0" end
-      args[#args + 1] = counter .. SEP .. ARGV[at]
-    end
-    local count = redis.call(adding and "ZADD" or "ZREM", index, unpack(args))
-    change = change + (adding and count or -count)
-  end
-  local count = redis.call("HINCRBY", rows, counter, change)
+  local change = adding and on_all("ZADD", index, members) or 0 - on_all("ZREM", index, members)
+  local count = call("HINCRBY", rows, counter, change)
   if count == 0 then
-    redis.call("HDEL", rows, counter)
+    call("HDEL", rows, counter)
   elseif count == change then
-    redis.call("HSETNX", rows, ANY_WATCHED, "1")
+    call("HSETNX", rows, ANY_WATCHED, "1")
   end
 end
 
 for _, partition in ipairs(fence) do
-  if (redis.call("HGET", OFFSETS, partition[1]) or "") ~= partition[2] then return false end
+  if (call("HGET", OFFSETS, partition[1]) or "") ~= partition[2] then return false end
 end
 
 for place, steps in ipairs(groups) do
   for _, step in ipairs(steps) do
-    local action, key, first, last = step[1], step[2], step[3], step[4]
+    local action, key = step[1], KEYS[step[2]]
     if action == "expect" then
-      if not as_expected(KEYS[key], first, last) then
+      if not as_expected(key, step[3], step[4]) then
         outcome[#outcome + 1] = place - 1
         break
       end
     elseif action == "write" then
-      write(key, first, last)
+      write(key, step[3], step[4])
     elseif action == "watch" or action == "unwatch" then
-      refile(key, first, last, action == "watch")
+      refile(key, KEYS[step[2] + 1], step[3], step[4], action == "watch")
     else
-      in_chunks(action, KEYS[key], first, last)
+      on_all(action, key, step[3])
     end
   end
 end
 
 if #outcome == 1 then
   for _, partition in ipairs(fence) do
-    if partition[3] ~= partition[2] then redis.call("HSET", OFFSETS, partition[1], partition[3]) end
+    if partition[3] ~= partition[2] then call("HSET", OFFSETS, partition[1], partition[3]) end
   end
 end
 return outcome

@@ -39,6 +39,10 @@ class _Tenant:
             members = index[first : first + span.size]
         return [member[len(prefix) :] for member in members if member.startswith(prefix)]
 
+    def linked(self, rows: list[bytes | None]) -> list[tuple[bytes, bytes]]:
+        links = (row[3 : 3 + row[2]] for row in rows if row and row[1:2] == b"\xc4" and row[2:])
+        return [(name, self.rows[name]) for name in links if name in self.rows]
+
     def file(self, member: bytes, present: bool) -> int:
         """Add or remove a member, and return the change in their number."""
         place = bisect_left(self.index, member)
@@ -63,7 +67,11 @@ class _Shard:
         tenants = [self.tenants[read.tenant] for read in reads]
         rows = [list(map(t.rows.get, read.rows)) for t, read in zip(tenants, reads, strict=True)]
         spans = [list(map(t.page, read.spans)) for t, read in zip(tenants, reads, strict=True)]
-        return Found(dict(self.offsets), rows, spans)
+        linked = [
+            t.linked(r) if read.follow else []
+            for t, r, read in zip(tenants, rows, reads, strict=True)
+        ]
+        return Found(dict(self.offsets), rows, spans, linked)
 
     def commit(self, commit: Commit, now_ms: int) -> Outcome:
         if any(self.offsets.get(name) != seen for name, (seen, _) in commit.fence.items()):

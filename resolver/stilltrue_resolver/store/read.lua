@@ -2,28 +2,49 @@
 -- Reads rows and pages of the index, for several tenants of one shard, at one moment.
 --
 -- KEYS     the shard's offsets; then each tenant's rows and index
--- ARGV[1]  JSON: [whether to return the offsets, then each tenant's count of rows and of spans]
--- ARGV[2…] each tenant's row names, then four arguments a span: command, from, to, size
--- Returns  [offsets, rows of the first tenant, each of its spans, rows of the second, …]
+-- ARGV[1]  MessagePack: [whether to return the offsets, then for each tenant a read]
+--            read  [row names, [[command, from, to, size], …], whether to follow links]
+-- Returns  MessagePack: [offsets, then for each tenant [rows, pages, linked names, linked rows]]
 
-local plan = cjson.decode(ARGV[1])
-local found = { plan[1] and redis.call("HGETALL", KEYS[1]) or {} }
 local CHUNK = 4000 -- `unpack` fails near 8,000 values
-local at = 2
+local BYTES = 196 -- how MessagePack starts a short byte string
+local call, byte, sub, min = redis.call, string.byte, string.sub, math.min
 
-for tenant = 2, #plan, 2 do
-  local last = at + plan[tenant] - 1
-  local rows = at <= last and redis.call("HMGET", KEYS[tenant], unpack(ARGV, at, math.min(at + CHUNK - 1, last))) or {}
-  for first = at + CHUNK, last, CHUNK do
-    for _, row in ipairs(redis.call("HMGET", KEYS[tenant], unpack(ARGV, first, math.min(first + CHUNK - 1, last)))) do
-      rows[#rows + 1] = row
+local function get(key, names)
+  local count = #names
+  if count == 0 then return names end
+  local rows = call("HMGET", key, unpack(names, 1, min(CHUNK, count)))
+  for first = CHUNK + 1, count, CHUNK do
+    for n, row in ipairs(call("HMGET", key, unpack(names, first, min(first + CHUNK - 1, count)))) do
+      rows[first + n - 1] = row
     end
   end
-  found[#found + 1] = rows
-  at = last + 1
-  for _ = 1, plan[tenant + 1] do
-    found[#found + 1] = redis.call(ARGV[at], KEYS[tenant + 1], ARGV[at + 1], ARGV[at + 2], "LIMIT", 0, ARGV[at + 3])
-    at = at + 4
-  end
+  return rows
 end
-return found
+
+-- A row whose first field is a byte string links to the row of that name.
+local function links_in(rows)
+  local names = {}
+  for n = 1, #rows do
+    if rows[n] then
+      local kind, size = byte(rows[n], 2, 3)
+      if kind == BYTES and size and size > 0 then names[#names + 1] = sub(rows[n], 4, 3 + size) end
+    end
+  end
+  return names
+end
+
+local asked = cmsgpack.unpack(ARGV[1])
+local found = { asked[1] and call("HGETALL", KEYS[1]) or {} }
+
+for place = 2, #asked do
+  local rows_key, index_key = KEYS[2 * place - 2], KEYS[2 * place - 1]
+  local read = asked[place]
+  local rows, pages = get(rows_key, read[1]), read[2]
+  for n, span in ipairs(pages) do
+    pages[n] = call(span[1], index_key, span[2], span[3], "LIMIT", 0, span[4])
+  end
+  local links = read[3] and links_in(rows) or {}
+  found[place] = { rows, pages, links, get(rows_key, links) }
+end
+return cmsgpack.pack(found)

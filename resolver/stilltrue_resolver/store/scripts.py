@@ -5,16 +5,20 @@ from collections.abc import Iterable
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from itertools import chain, count
+from itertools import chain, count, repeat
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-import orjson
+import msgpack
 
 from ..rules import names, work
-from .base import LEDGER, SHARDS, Commit, Edit, Found, Group, Read
+from ..rules.table import Span
+from .base import LEDGER, SHARDS, Commit, Found, Group, Read
 
 _SLOTS = 16_384
+_JOBS = 2  # its place among the keys of a commit
+
+Step = tuple[Any, ...]
 
 
 class Script:
@@ -51,89 +55,77 @@ class ShardKeys:
 
 def read_call(shard: ShardKeys, reads: list[Read], offsets: bool) -> Call:
     keys = [shard.offsets]
-    counts: list[int] = []
-    args: list[Any] = [b""]
+    asked: list[Any] = [offsets]
     for read in reads:
         keys += shard.of(read.tenant)
-        counts += len(read.rows), len(read.spans)
-        args += read.rows
-        for prefix, start, size, descending in read.spans:
-            if descending:
-                args += b"ZREVRANGEBYLEX", b"[" + prefix + start, b"[" + prefix, size
-            else:
-                args += b"ZRANGEBYLEX", b"[" + prefix + start, b"(" + prefix[:-1] + names.END, size
-    args[0] = orjson.dumps([offsets, *counts])
-    return Call(READ, keys, args)
+        asked.append((read.rows, read.spans and list(map(_range, read.spans)), read.follow))
+    return Call(READ, keys, [_pack(asked)])
 
 
-def found(reads: list[Read], reply: list[Any]) -> Found:
-    parts = iter(reply)
-    stored = next(parts)
+def _range(span: Span) -> tuple[str, bytes, bytes, int]:
+    prefix, start, size, descending = span
+    if descending:
+        return "ZREVRANGEBYLEX", b"[" + prefix + start, b"[" + prefix, size
+    return "ZRANGEBYLEX", b"[" + prefix + start, b"(" + prefix[:-1] + names.END, size
+
+
+def found(reads: list[Read], reply: bytes) -> Found:
+    stored, *parts = msgpack.unpackb(reply, raw=True)
     offsets = dict(zip(map(bytes.decode, stored[::2]), map(int, stored[1::2]), strict=True))
-    rows, spans = [], []
-    for read in reads:
-        rows.append(next(parts))
-        spans.append([[m[len(span.prefix) :] for m in next(parts)] for span in read.spans])
-    return Found(offsets, rows, spans)
+    result = Found(offsets, [], [], [])
+    for read, (rows, pages, links, linked) in zip(reads, parts, strict=True):
+        result.rows.append([row or None for row in rows])
+        result.spans.append(pages and list(map(_less_prefix, read.spans, pages)))
+        result.linked.append(links and [one for one in zip(links, linked, strict=True) if one[1]])
+    return result
+
+
+def _less_prefix(span: Span, members: list[bytes]) -> list[bytes]:
+    return [member[len(span.prefix) :] for member in members]
 
 
 def commit_call(shard: ShardKeys, commit: Commit, now_ms: int) -> Call:
-    plan = _Plan(shard)
-    groups = [plan.steps(group) for group in commit.groups]
+    keys = [shard.offsets, shard.jobs, shard.of(LEDGER)[0]]
+    groups = [_steps(shard, group, keys) for group in commit.groups]
     fence = [
         (partition, "" if seen is None else str(seen), str(new))
         for partition, (seen, new) in commit.fence.items()
     ]
-    plan.args[0] = orjson.dumps((fence, groups, str(now_ms), token_hex(8)))
-    return Call(COMMIT, plan.keys, plan.args)
+    return Call(COMMIT, keys, [_pack((fence, groups, str(now_ms), token_hex(8)))])
 
 
-_JOBS = 2  # its place in KEYS
-
-Step = tuple[str, int, int, int]
-
-
-class _Plan:
-    def __init__(self, shard: ShardKeys) -> None:
-        self._shard = shard
-        self.keys = [shard.offsets, shard.jobs, shard.of(LEDGER)[0]]
-        self.args: list[Any] = [b""]
-
-    def steps(self, group: Group) -> list[Step]:
-        checks: list[Step] = []
-        writes: list[Step] = []
-        if group.done:
-            writes.append(self._step("ZREM", _JOBS, group.done))
-        if group.owe:
-            scored = chain.from_iterable((due, job) for job, due in group.owe.items())
-            writes.append(self._step("ZADD", _JOBS, scored))
-        for edit in group.edits:
-            rows = len(self.keys) + 1
-            self.keys += self._shard.of(edit.tenant)
-            if edit.expect:
-                expected = [value or b"" for value in edit.expect.values()]
-                checks.append(self._step("expect", rows, chain(edit.expect, expected)))
-            self._edit(edit, rows, writes)
-        return checks + writes
-
-    def _edit(self, edit: Edit, rows: int, steps: list[Step]) -> None:
-        index = rows + 1
+def _steps(shard: ShardKeys, group: Group, keys: list[str]) -> list[Step]:
+    """Adds to `keys` those that the steps name."""
+    checks: list[Step] = []
+    steps: list[Step] = []
+    if group.done:
+        steps.append(("ZREM", _JOBS, group.done))
+    if group.owe:
+        steps.append(("ZADD", _JOBS, _flat((due, job) for job, due in group.owe.items())))
+    for edit in group.edits:
+        keys += shard.of(edit.tenant)
+        rows, index = len(keys) - 1, len(keys)
+        if edit.expect:
+            checks.append(("expect", rows, list(edit.expect), list(edit.expect.values())))
         if edit.write:
-            scans = work.scan_prefix(edit.tenant)
-            steps.append(self._step("write", rows, chain((scans,), *edit.write.items())))
+            steps.append(("write", rows, _flat(edit.write.items()), work.scan_prefix(edit.tenant)))
         if edit.remove:
-            steps.append(self._step("HDEL", rows, edit.remove))
+            steps.append(("HDEL", rows, edit.remove))
         if edit.unindex:
-            steps.append(self._step("ZREM", index, edit.unindex))
+            steps.append(("ZREM", index, edit.unindex))
         if edit.index:
-            scored = chain.from_iterable((b"0", member) for member in edit.index)
-            steps.append(self._step("ZADD", index, scored))
-        for name, watchers in edit.unwatch.items():
-            steps.append(self._step("unwatch", rows, (name, *watchers)))
-        for name, watchers in edit.watch.items():
-            steps.append(self._step("watch", rows, (name, *watchers)))
+            steps.append(("ZADD", index, _flat(zip(repeat("0"), edit.index))))
+        if edit.unwatch or edit.watch:
+            steps += [("unwatch", rows, who, name) for name, who in edit.unwatch.items()]
+            steps += [("watch", rows, who, name) for name, who in edit.watch.items()]
+    return checks + steps
 
-    def _step(self, action: str, key: int, args: Iterable[Any]) -> Step:
-        first = len(self.args) + 1
-        self.args += args
-        return action, key, first, len(self.args)
+
+def _flat(pairs: Iterable[tuple[Any, Any]]) -> list[Any]:
+    return list(chain.from_iterable(pairs))
+
+
+def _pack(value: Any) -> bytes:
+    """One argument costs the driver far less than thousands. Redis knows no `bin` type."""
+    packed: bytes = msgpack.packb(value, use_bin_type=False)
+    return packed

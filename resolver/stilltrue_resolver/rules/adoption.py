@@ -1,0 +1,70 @@
+"""Adopts notices that were sent, but that the table has forgotten because Redis went backwards.
+
+Every notice is read back from its topic. Nearly always the table knows it, and nothing is written.
+"""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from . import names, notices
+from .identity import Key
+from .table import Reading, Table
+from .times import NEVER
+from .work import Look
+
+_LOOK = 100  # connections in one job
+
+
+class Sent(Struct, gc=False):
+    tenant: Key
+    key: Key
+    sequence: int
+    notice_id: str
+
+
+class _Notice(Struct, gc=False):
+    connection_id: str | int
+    sequence: Annotated[int, Meta(ge=1, le=2**53)]
+    notice_id: Annotated[str, Meta(max_length=64)]
+
+
+_Name = Annotated[str, Meta(min_length=1)]
+_decode_key = msgspec.json.Decoder(tuple[_Name, _Name]).decode
+_decode_notice = msgspec.json.Decoder(_Notice).decode
+
+
+def read(key: bytes | None, value: bytes | None) -> Sent | None:
+    """None for whatever else the topic holds."""
+    try:
+        notice = _decode_notice(value or b"")
+        return Sent(*_decode_key(key or b""), notice.sequence, notice.notice_id)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def adopt(table: Table, sent: list[Sent]) -> Reading[None]:
+    table.want(names.noticed(one.key) for one in sent)
+    yield
+    # Touching `changes` commits even where nothing changed, which proves that the rows still stand.
+    owed = table.changes.owed
+    keys = list({one.key: None for one in sent if _adopt(table, one)})
+    for first in range(0, len(keys), _LOOK):
+        editions = [(key, NEVER) for key in keys[first : first + _LOOK]]
+        owed.append((Look(table.tenant, editions, table.snapshot.nonce()), table.now))
+
+
+def _adopt(table: Table, sent: Sent) -> bool:
+    last = notices.noticed(table, sent.key)
+    if sent.sequence < last.sequence:
+        return False
+    if sent.sequence > last.sequence:
+        gist = notices.ADOPTED + sent.notice_id.encode()
+    elif notices.was_last(table.tenant, sent.key, last, sent.notice_id):
+        return False
+    else:  # two notices share a sequence, so only a further one can settle which is true
+        gist = notices.ADOPTED
+    table.save(names.noticed(sent.key), replace(last, sequence=sent.sequence, gist=gist))
+    return True
