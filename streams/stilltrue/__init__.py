@@ -1,5 +1,7 @@
 """Current facts and still-valid conclusions for agent memory and RAG."""
 
+from .client.adapters.chunks import ChunkedEdition
+from .client.adapters.fields import Fields
 from .client.answers import Checked, Edition, Notice, Recall, Receipt, Why
 from .client.asynchronous import AsyncStillTrue
 from .client.blocking import Job, Source, StillTrue, Tenant, Use
@@ -26,7 +28,9 @@ __all__ = [
     "BadSettings",
     "Behind",
     "Checked",
+    "ChunkedEdition",
     "Edition",
+    "Fields",
     "InvalidMessage",
     "Job",
     "NoAnswer",

@@ -131,6 +131,10 @@ class FactKey:
         if not self.fact(value) or not all(self._paths):
             shape = f"a list of {len(self._paths)} values" if self._is_list else "one value"
             raise Refused(f"The fact key {self} needs {shape}: strings, integers or booleans.")
+        return self.put(value, metadata)
+
+    def put(self, value: Any, metadata: dict[str, Any]) -> dict[str, Any]:
+        """As `placed`, for any value."""
         for path, part in zip(self._paths, value if self._is_list else [value], strict=True):
             metadata = _placed(metadata, path, part)
         return metadata

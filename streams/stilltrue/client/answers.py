@@ -14,7 +14,7 @@ When: TypeAlias = datetime | date | str | int | float
 
 
 class Recall(Struct):
-    memories: list[Json]
+    memories: Any  # in the type that the hits came in
     promoted: list[Any] = []
     withheld: list[Json] = []
     untracked: list[Any] = []

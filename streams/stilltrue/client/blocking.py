@@ -37,6 +37,7 @@ class Source:
         self.draft = inner.draft
 
     publish = _blocking(AsyncSource.publish)
+    publish_chunks = _blocking(AsyncSource.publish_chunks)
 
 
 class Use:
@@ -59,6 +60,8 @@ class Tenant:
 
     remember = _blocking(AsyncTenant.remember)
     remember_all = _blocking(AsyncTenant.remember_all)
+    track = _blocking(AsyncTenant.track)
+    backfill = _blocking(AsyncTenant.backfill)
     current = _blocking(AsyncTenant.current)
     recall = _blocking(AsyncTenant.recall)
     history = _blocking(AsyncTenant.history)

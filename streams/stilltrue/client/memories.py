@@ -1,20 +1,26 @@
 """A tenant's records: writing, ending, recalling and erasing them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, Literal
 from uuid import uuid4
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from stilltrue_resolver.rules.identity import normal
+from stilltrue_resolver.rules.identity import FactKey, normal
 
 from ..errors import BadSettings, InvalidMessage
 from ..settings import variable
+from .adapters.fields import Fields
+from .adapters.hits import Hits
 from .answers import Id, Json, Recall, Receipt, When
 from .courier import Courier, given, now, now_for_erase, refusals
 
-Hit = Mapping[str, Any] | Id  # a search hit, or only its id
+# Older than any real date, and the same for all, so that a backfill invents no order.
+UNDATED = "1970-01-01T00:00:00Z"
+
+_BACKFILL = 1_000  # records in one round trip
 
 
 class Memories:
@@ -54,14 +60,49 @@ class Memories:
         """Store many records in one round trip. Undated ones are dated in the order given."""
         return await self._put("writes", records)
 
-    async def current(self, hits: Iterable[Hit], *, as_of: When | None = None) -> list[Json]:
-        """The hits, with each stale one replaced by its fact's current version, or dropped."""
-        return (await self.recall(hits, as_of=as_of)).memories
+    async def track(
+        self, items: Any, *, fields: Fields | None = None, at: When | None = None
+    ) -> Any:
+        """Store documents, nodes, points or rows as new versions, before your own store has them.
+
+        Returns copies for that store, each with an id, and its date and tenant in its metadata.
+        """
+        found = self._hits(items, fields)
+        keeps_dates = found.are_records or bool(fields and fields.updated_at)
+        records = found.records()
+        for record in records:
+            record.setdefault("id", str(uuid4()))
+            if at is not None or not keeps_dates:
+                record["updated_at"] = now() if at is None else at
+        stored = await self.remember_all(records)
+        return found.stamped([record | {"tenant": self.name} for record in stored])
+
+    async def backfill(self, items: Any, *, fields: Fields | None = None) -> int:
+        """Store what your own store already holds, each under its own date, and count it.
+
+        What has no date is older than all that has one. Running it again changes nothing.
+        """
+        count = 0
+        for batch in _batches(items) if isinstance(items, list | Iterator) else [items]:
+            records = self._hits(batch, fields).records()
+            count += len(await self.remember_all(dated(one, UNDATED) for one in records))
+        return count
+
+    async def current(
+        self, hits: Any, *, fields: Fields | None = None, as_of: When | None = None
+    ) -> Any:
+        """The hits, with each stale one replaced by its fact's current version, or dropped.
+
+        They may be records, ids, a known library's results, or dicts described by `fields`,
+        and come back in the same type.
+        """
+        return (await self.recall(hits, fields=fields, as_of=as_of)).memories
 
     async def recall(
         self,
-        hits: Iterable[Hit],
+        hits: Any,
         *,
+        fields: Fields | None = None,
         as_of: When | None = None,
         promote: bool = True,
         chain: bool = False,
@@ -70,20 +111,21 @@ class Memories:
         consistency: Literal["strong", "eventual"] = "strong",
     ) -> Recall:
         """As `current`, and says what was replaced or withheld, and why."""
-        if isinstance(hits, Mapping | str):
-            raise InvalidMessage("`hits` must be a list; put a single hit in one.")
+        found = self._hits(hits, fields, fact_key)
         resolver = {
             "fact_key": self._courier.intake.fact_key.spec if fact_key is None else fact_key,
             "promote": promote,
             "include_supersession_chain": chain,
             "include_premises": premises,
         }
-        candidates = [dict(hit) if isinstance(hit, Mapping) else {"id": hit} for hit in hits]
-        request = given(candidates=candidates, current_fact_resolver=resolver, as_of=as_of)
-        result = await self._courier.ask(self.name, request | {"consistency": consistency})
-        if fact_key is None and result["basis"] != "table":
+        request = given(current_fact_resolver=resolver, as_of=as_of, consistency=consistency)
+        recalls = []
+        for candidates in found.candidates():
+            result = await self._courier.ask(self.name, request | {"candidates": candidates})
+            recalls.append(msgspec.convert(result, Recall))
+        if fact_key is None and any(one.basis != "table" for one in recalls):
             raise BadSettings(f"{variable('fact_key')} is not the fact key that the workers use.")
-        return msgspec.convert(result, Recall)
+        return _joined(recalls, found.resolved(recalls))
 
     async def history(
         self,
@@ -141,12 +183,19 @@ class Memories:
         ids = {field: [id for page in pages for id in page[field]] for field in lists}
         return Receipt(**ids, copies=pages[-1]["copies"])
 
+    def _hits(
+        self, hits: Any, fields: Fields | None, fact_key: str | list[str] | None = None
+    ) -> Hits:
+        with refusals():
+            key = self._courier.intake.fact_key if fact_key is None else FactKey(fact_key)
+        return Hits(hits, fields, key)
+
     async def _put(self, topic: str, messages: Iterable[Mapping[str, Any]]) -> list[Json]:
-        dated = [dated_now(message) for message in messages]
-        if any(message.get("op") not in (None, "put") for message in dated):
+        puts = [dated_now(message) for message in messages]
+        if any(message.get("op") not in (None, "put") for message in puts):
             raise InvalidMessage("`op` can only be `put` here.")
-        await self._courier.send(topic, map(self._own, dated))
-        return dated
+        await self._courier.send(topic, map(self._own, puts))
+        return puts
 
     def _own(self, message: Json) -> Json:
         if "tenant" in message and normal(str(message["tenant"])) != normal(str(self.name)):
@@ -166,6 +215,26 @@ class Memories:
 
 
 def dated_now(message: Mapping[str, Any]) -> Json:
+    return dated(message, None)
+
+
+def dated(message: Mapping[str, Any], otherwise: When | None) -> Json:
     if any(message.get(field) not in (None, "") for field in ("updated_at", "created_at")):
         return dict(message)
-    return {**message, "updated_at": now()}
+    return {**message, "updated_at": otherwise or now()}
+
+
+def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BACKFILL)):
+        yield batch
+
+
+def _joined(recalls: list[Recall], memories: Any) -> Recall:
+    """Chroma answers several searches in one response."""
+    first, *others = recalls
+    first.memories = memories
+    for other in others:
+        for field in ("promoted", "withheld", "untracked", "superseded", "premises"):
+            getattr(first, field).extend(getattr(other, field))
+    return first

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from stilltrue_resolver.rules.values import canonical
 
 from ..errors import InvalidMessage
+from .adapters.chunks import ChunkedEdition, Chunks
+from .adapters.fields import Fields
 from .answers import Edition, Id, Json, When
 from .courier import Courier, encode, given, now
 
@@ -30,6 +32,19 @@ class AsyncSource:
         change = self.draft(version, parts=parts) | given(summary=summary)
         await self._courier.send("changes", [change | {"changed_at": now() if at is None else at}])
         return Edition(change["kind"], change["id"], change["version"], change.get("parts", {}))
+
+    async def publish_chunks(
+        self,
+        chunks: Any,
+        *,
+        fields: Fields | None = None,
+        summary: str | None = None,
+        at: When | None = None,
+    ) -> ChunkedEdition:
+        """Make these chunks, all of the document, its current edition, and tag them for a store."""
+        found = Chunks(chunks, fields, self._courier.intake.fact_key, _hash)
+        edition = await self.publish(found.version, parts=found.parts, summary=summary, at=at)
+        return found.tagged(self._names, edition)
 
     def draft(
         self, version: str | int | None = None, *, parts: Mapping[str, Any] | None = None

@@ -1,11 +1,10 @@
 """Records the premises of a conclusion while it is being drawn."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from .adapters.fields import Fields
 from .answers import Id, Json
 from .courier import encode
-from .memories import Hit
 
 if TYPE_CHECKING:
     from .tenant import Answer, AsyncTenant
@@ -22,9 +21,9 @@ class AsyncUse:
     def premises(self) -> list[Json]:
         return list(self._premises.values())
 
-    async def __call__(self, hits: Iterable[Hit]) -> list[Json]:
+    async def __call__(self, hits: Any, *, fields: Fields | None = None) -> Any:
         """The current versions of the hits, which become premises."""
-        recall = await self._tenant.recall(hits, premises=True)
+        recall = await self._tenant.recall(hits, fields=fields, premises=True)
         self.premise(*recall.premises)
         return recall.memories
 

@@ -1,0 +1,202 @@
+"""The one mapping between a store's fields and a record's."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stilltrue_resolver.rules import times
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.identity import FactKey
+
+from ..answers import Json, When
+from ..courier import encode, given
+
+# What stilltrue keeps in a store's metadata. All are strings, since some stores take nothing else.
+STAMPS = DATE, TENANT, SOURCE = "stilltrue_at", "stilltrue_tenant", "stilltrue_source"
+
+_USUAL_TEXT = ("content", "text", "page_content", "document", "data")
+_USUAL_DATES = ("updated_at", "created_at")
+
+
+class Parts(NamedTuple):
+    """A hit, out of its library's type."""
+
+    id: Any
+    data: Mapping[str, Any]  # its metadata, payload or value; all of a plain dict
+    text: Any = None  # where the library keeps it apart from the data
+    date: When | None = None  # likewise
+    extra: Mapping[str, Any] = {}  # more fields for the record, to build the hit again
+
+
+class Fields(Struct, frozen=True, kw_only=True):
+    """Where things stand in a dict, or in a hit's metadata: each a name or a JSON pointer.
+
+    Without `metadata`, all other fields are the metadata.
+    """
+
+    id: str = "id"
+    content: str | None = None
+    metadata: str | None = None
+    fact: str | list[str] | None = None
+    updated_at: str | None = None
+    tenant: str | None = None
+    score: str = "score"
+
+    def guessed(self, data: Mapping[str, Any]) -> "Fields":
+        """For stores that leave the layout to their users."""
+        text = next((name for name in _USUAL_TEXT if isinstance(data.get(name), str)), None)
+        nested = "metadata" if isinstance(data.get("metadata"), dict) else None
+        return replace(self, content=self.content or text, metadata=self.metadata or nested)
+
+    def record(self, parts: Parts, fact_key: FactKey) -> Json:
+        data = parts.data
+        stamped = self._metadata(data)
+        metadata = unstamped(stamped)
+        content = parts.text if self.content is None else find(data, self.content)
+        fact = self._fact(data, metadata, fact_key)
+        if content is None and self.content is None and metadata:
+            content, metadata = unstamped(data), {}  # no text stands out, so all of it is the text
+        elif self.metadata:
+            parts = parts._replace(extra={**parts.extra, **self._columns(data)})
+        source = _source(stamped.get(SOURCE))
+        if source and metadata:  # a chunk that only moved to another page has not changed
+            parts, metadata = parts._replace(extra={**parts.extra, "annotations": metadata}), {}
+        date = find(data, self.updated_at) or stamped.get(DATE) or parts.date
+        return given(
+            tenant=find(data, self.tenant) if self.tenant else stamped.get(TENANT),
+            id=parts.id,
+            content=content,
+            metadata=with_fact(metadata, fact, fact_key),
+            updated_at=date or _usual_date(data) or _usual_date(stamped),
+            source=source,
+            **parts.extra,
+        )
+
+    def parts(self, record: Json, fact_key: FactKey) -> Parts:
+        """The reverse of `record`."""
+        content = record.get("content")
+        metadata = {**_object(record, "annotations"), **_object(record, "metadata")}
+        date = record.get("updated_at") or record.get("created_at")
+        if self.content is None and isinstance(content, dict):
+            data = content
+        elif self.metadata:
+            data = _put(_object(record, "columns"), self.metadata, metadata)
+        else:
+            data = metadata
+        data = _put(data, self.content, content)
+        for name, value in self._mapped(record, date, fact_key.value(metadata)):
+            data = data if find(data, name) is not None else _put(data, name, value)
+        stamps = stamps_of(date=None if self.updated_at else date, source=record.get("source"))
+        return Parts(record["id"], self.stamped(data, stamps), content, date, record)
+
+    def stamped(self, data: Mapping[str, Any], stamps: Json) -> Json:
+        if self.metadata is None or not stamps:
+            return {**data, **stamps}
+        return _put(data, self.metadata, self._metadata(data) | stamps)
+
+    def _metadata(self, data: Mapping[str, Any]) -> Json:
+        if self.metadata is None:
+            return {name: value for name, value in data.items() if name != self.content}
+        metadata = find(data, self.metadata) or {}
+        if not isinstance(metadata, Mapping):
+            raise Refused(f"`{self.metadata}` must be an object, to serve as the metadata.")
+        return dict(metadata)
+
+    def _columns(self, data: Mapping[str, Any]) -> Json:
+        rest = {
+            name: one for name, one in data.items() if name not in (self.content, self.metadata)
+        }
+        return {"columns": rest} if rest else {}
+
+    def _fact(self, data: Mapping[str, Any], metadata: Json, fact_key: FactKey) -> Any:
+        if self.fact is None:
+            return fact_key.value(metadata)
+        return fact_value([find(data, name) for name in self._fact_names()], fact_key)
+
+    def _fact_names(self) -> list[str]:
+        return [self.fact] if isinstance(self.fact, str) else self.fact or []
+
+    def _mapped(self, record: Json, date: Any, fact: Any) -> list[tuple[str, Any]]:
+        values = fact if isinstance(fact, list) else [fact]
+        pairs = [(self.updated_at, date), (self.tenant, record.get("tenant"))]
+        pairs += zip(self._fact_names(), values, strict=False)
+        return [(name, value) for name, value in pairs if name and value is not None]
+
+
+def find(data: Mapping[str, Any], name: str | None) -> Any:
+    """`name` may be a JSON pointer."""
+    if name is None or name in data or not name.startswith("/"):
+        return None if name is None else data.get(name)
+    return FactKey(name).value(dict(data))
+
+
+def fact_value(parts: list[Any], fact_key: FactKey) -> Any:
+    """The value that has these parts, or None if one is empty."""
+    if any(part in (None, "") for part in parts):
+        return None
+    value = parts if isinstance(fact_key.spec, list) or len(parts) > 1 else parts[0]
+    fact_key.placed(_plain(value), {})  # refuses a value that does not fit the key
+    return value
+
+
+def with_fact(metadata: Json, fact: Any, fact_key: FactKey) -> Json:
+    fact = _plain(fact)
+    fits = fact_key.fact(fact) and fact != fact_key.value(metadata)
+    return fact_key.placed(fact, metadata) if fits else metadata
+
+
+def only_fact(record: Json, fact_key: FactKey) -> Json:
+    """Metadata that names the record's fact, and holds nothing else."""
+    return with_fact({}, fact_key.value(record.get("metadata")), fact_key)
+
+
+def stamps_of(*, date: When | None = None, tenant: Any = None, source: Any = None) -> Json:
+    stamps = {
+        DATE: None if date is None else times.spell(instant(date)),
+        TENANT: None if tenant is None else str(tenant),
+        SOURCE: encode(source).decode() if isinstance(source, dict) else None,
+    }
+    return given(**stamps)
+
+
+def unstamped(data: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in data.items() if name not in STAMPS}
+
+
+def instant(date: When) -> times.Instant:
+    return times.parse(_plain(date), "updated_at")
+
+
+def _plain(value: Any) -> Any:
+    """UUIDs, dates and NumPy's numbers, as JSON has them."""
+    if value is None or isinstance(value, str | int):
+        return value
+    return msgspec.json.decode(encode(value))
+
+
+def _object(record: Json, field: str) -> Json:
+    value = record.get(field)
+    return value if isinstance(value, dict) else {}
+
+
+def _put(data: Mapping[str, Any], name: str | None, value: Any) -> Json:
+    return dict(data) if name is None else FactKey(name).put(value, dict(data))
+
+
+def _usual_date(data: Mapping[str, Any]) -> Any:
+    """Nobody named these fields, so one that holds no time is passed over."""
+    for date in filter(None, map(data.get, _USUAL_DATES)):
+        with suppress(Refused, TypeError, ValueError, ArithmeticError):
+            return times.spell(instant(date))
+    return None
+
+
+def _source(stamp: Any) -> Json | None:
+    try:
+        return msgspec.json.decode(stamp, type=Json) if stamp else None
+    except (msgspec.DecodeError, TypeError):
+        raise Refused(f"`{SOURCE}` is not what `publish_chunks` wrote.") from None

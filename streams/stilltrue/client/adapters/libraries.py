@@ -1,0 +1,195 @@
+"""The hit types of the libraries that stilltrue knows."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from datetime import date, datetime, timedelta
+from hashlib import md5
+from typing import Any
+
+import msgspec
+
+from stilltrue_resolver.rules import times
+
+from ..answers import Json
+from .adapter import Adapter, Edit, picked, text_of
+from .fields import STAMPS, Parts, instant, unstamped
+
+
+class LangChainDocument(Adapter):
+    _QDRANTS = ("_id", "_collection_name")  # langchain-qdrant adds these, and leaves `id` None
+
+    def parts(self, hit: Any) -> Parts:
+        data = {name: one for name, one in hit.metadata.items() if name not in self._QDRANTS}
+        return Parts(hit.id or hit.metadata.get("_id"), data, hit.page_content)
+
+    def copy(self, hit: Any, id: Any, data: Json) -> Any:
+        return hit.model_copy(update={"id": str(id), "metadata": data})
+
+    def build(self, parts: Parts, like: Any) -> Any:
+        from langchain_core.documents import Document
+
+        metadata = dict(parts.data)
+        if "_id" in like.metadata:
+            metadata |= picked(like.metadata, *self._QDRANTS) | {"_id": parts.id}
+        return Document(text_of(parts), id=str(parts.id), metadata=metadata)
+
+
+class LangGraphItem(Adapter):
+    """A key is unique only in its namespace, so the record's id is both, as a JSON list."""
+
+    @staticmethod
+    def id(namespace: Sequence[str], key: str) -> str:
+        return msgspec.json.encode([*namespace, key]).decode()
+
+    @staticmethod
+    def place(id: Any) -> tuple[tuple[str, ...], str] | None:
+        """The namespace and key; None for a record that came from elsewhere."""
+        with suppress(msgspec.DecodeError, ValueError):
+            *namespace, key = msgspec.json.decode(str(id), type=list[str])
+            return tuple(namespace), key
+        return None
+
+    def parts(self, hit: Any) -> Parts:
+        return Parts(self.id(hit.namespace, hit.key), hit.value, date=hit.updated_at)
+
+    def copy(self, hit: Any, id: Any, data: Json) -> Any:
+        item = copy(hit)
+        item.namespace, item.key = self.place(id) or (hit.namespace, str(id))
+        item.value = data
+        return item
+
+    def build(self, parts: Parts, like: Any) -> Any:
+        whole = parts.text is None or isinstance(parts.text, dict)
+        value = dict(parts.data) if whole else {"content": parts.text, **parts.data}
+        item = self.copy(like, parts.id, value)
+        item.created_at = item.updated_at = datetime.fromisoformat(_spelled(parts))
+        return item
+
+
+class LlamaIndexNode(Adapter):
+    """A node, alone or in a `NodeWithScore`."""
+
+    _HIDDEN = ("excluded_embed_metadata_keys", "excluded_llm_metadata_keys")
+
+    def parts(self, hit: Any) -> Parts:
+        node = getattr(hit, "node", hit)
+        own = {
+            field: list(unstamped(dict.fromkeys(getattr(node, field)))) for field in self._HIDDEN
+        }
+        own["ref_doc_id"] = node.ref_doc_id
+        return Parts(node.node_id, node.metadata, node.get_content("none"), None, {"node": own})
+
+    def copy(self, hit: Any, id: Any, data: Json) -> Any:
+        node = getattr(hit, "node", hit)
+        hidden = {f: list(dict.fromkeys([*getattr(node, f), *STAMPS])) for f in self._HIDDEN}
+        return self._as(hit, node.model_copy(update={"id_": str(id), "metadata": data, **hidden}))
+
+    def copies(self, hits: Sequence[Any], edits: Sequence[Edit]) -> list[Any]:
+        """Nodes name their neighbours, whose ids may have changed too."""
+        copies = super().copies(hits, edits)
+        renamed = {old.node_id: new.node_id for old, new in zip(hits, copies, strict=True)}
+
+        def relinked(link: Any) -> Any:
+            if isinstance(link, list):
+                return list(map(relinked, link))
+            return link.model_copy(update={"node_id": renamed.get(link.node_id, link.node_id)})
+
+        for node in (getattr(one, "node", one) for one in copies):
+            node.relationships = {kind: relinked(to) for kind, to in node.relationships.items()}
+        return copies
+
+    def build(self, parts: Parts, like: Any) -> Any:
+        from llama_index.core.schema import NodeRelationship, RelatedNodeInfo, TextNode
+
+        own, other = parts.extra.get("node") or {}, getattr(like, "node", like)
+        hidden = {field: own.get(field, getattr(other, field)) for field in self._HIDDEN}
+        node = TextNode(text=text_of(parts), **hidden)
+        if document := own.get("ref_doc_id"):
+            node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=document)
+        return self._as(like, self.copy(node, parts.id, dict(parts.data)))
+
+    def _as(self, hit: Any, node: Any) -> Any:
+        return hit.model_copy(update={"node": node}) if hasattr(hit, "node") else node
+
+
+class Mem0Memory(Adapter):
+    """Its `updated_at` moves when a row is only tagged, so it never dates a version."""
+
+    _OWN = ("user_id", "agent_id", "run_id", "actor_id", "role", "attributed_to", "created_at")
+
+    def parts(self, hit: Mapping[str, Any]) -> Parts:
+        extra: Json = {"mem0": picked(hit, *self._OWN, "expiration_date")}
+        with suppress(ValueError, OverflowError):  # mem0 shows it to the end of that day
+            last_day = date.fromisoformat(str(hit.get("expiration_date")))
+            extra["valid_until"] = last_day + timedelta(days=1)
+        data = hit.get("metadata") or {}
+        return Parts(hit["id"], data, hit["memory"], hit.get("created_at"), extra)
+
+    def copy(self, hit: Mapping[str, Any], id: Any, data: Json) -> Json:
+        return {**hit, "id": id, "metadata": data}
+
+    def build(self, parts: Parts, like: Mapping[str, Any]) -> Json:
+        text, at = text_of(parts), _spelled(parts)
+        return {
+            "id": parts.id,
+            "memory": text,
+            "hash": md5(text.encode(), usedforsecurity=False).hexdigest(),
+            "metadata": dict(parts.data),
+            "created_at": at,
+            "updated_at": at,
+            **picked(like, "score"),
+            **(parts.extra.get("mem0") or picked(like, "user_id")),
+        }
+
+
+class QdrantPoint(Adapter):
+    free_layout = True
+
+    def parts(self, hit: Any) -> Parts:
+        return Parts(hit.id, hit.payload or {})
+
+    def copy(self, hit: Any, id: Any, data: Json) -> Any:
+        return hit.model_copy(update={"id": id, "payload": data})
+
+    def build(self, parts: Parts, like: Any) -> Any:
+        kept = picked(dict(like), "score") | ({"version": 0} if hasattr(like, "version") else {})
+        return type(like).model_construct(id=parts.id, payload=dict(parts.data), **kept)
+
+
+class PineconeMatch(Adapter):
+    free_layout = True
+
+    def parts(self, hit: Any) -> Parts:
+        return Parts(hit.id, hit.metadata or {})
+
+    def copy(self, hit: Any, id: Any, data: Json) -> Any:
+        match = copy(hit)
+        match.id, match.metadata = str(id), data
+        return match
+
+    def build(self, parts: Parts, like: Any) -> Any:
+        return type(like)(id=str(parts.id), score=like.score, values=[], metadata=dict(parts.data))
+
+
+class ChromaRow(Adapter):
+    """One row across Chroma's columns, by the columns' names."""
+
+    def parts(self, hit: Json) -> Parts:
+        return Parts(hit["ids"], hit.get("metadatas") or {}, hit.get("documents"))
+
+    def copy(self, hit: Json, id: Any, data: Json) -> Json:
+        return hit | {"ids": str(id), "metadatas": data}
+
+    def build(self, parts: Parts, like: Json) -> Json:
+        row = {
+            "ids": str(parts.id),
+            "documents": text_of(parts),
+            "metadatas": dict(parts.data),
+            "distances": like.get("distances"),
+        }
+        return {column: row.get(column) for column in like}
+
+
+def _spelled(parts: Parts) -> str:
+    return times.spell(instant(parts.date or 0)) or ""
