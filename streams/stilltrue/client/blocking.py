@@ -57,6 +57,7 @@ class Tenant:
     def __init__(self, inner: AsyncTenant) -> None:
         self._inner = inner
         self.name = inner.name
+        self.fact_key = inner.fact_key
 
     remember = _blocking(AsyncTenant.remember)
     remember_all = _blocking(AsyncTenant.remember_all)
@@ -66,6 +67,7 @@ class Tenant:
     recall = _blocking(AsyncTenant.recall)
     history = _blocking(AsyncTenant.history)
     delete = _blocking(AsyncTenant.delete)
+    delete_all = _blocking(AsyncTenant.delete_all)
     retract = _blocking(AsyncTenant.retract)
     forget = _blocking(AsyncTenant.forget)
     conclude = _blocking(AsyncTenant.conclude)

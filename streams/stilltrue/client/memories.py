@@ -26,6 +26,7 @@ _BACKFILL = 1_000  # records in one round trip
 class Memories:
     def __init__(self, courier: Courier, name: Id) -> None:
         self.name = name
+        self.fact_key = courier.intake.fact_key
         self._courier = courier
 
     async def remember(
@@ -49,7 +50,7 @@ class Memories:
         if fact is not None:
             with refusals():
                 value = msgspec.to_builtins(list(fact) if isinstance(fact, tuple) else fact)
-                metadata = self._courier.intake.fact_key.placed(value, dict(metadata or {}))
+                metadata = self.fact_key.placed(value, dict(metadata or {}))
         record = given(id=str(uuid4()) if id is None else id, content=content, metadata=metadata)
         record |= given(
             updated_at=at, valid_until=valid_until, expires_at=expires_at, source=source
@@ -113,7 +114,7 @@ class Memories:
         """As `current`, and says what was replaced or withheld, and why."""
         found = self._hits(hits, fields, fact_key)
         resolver = {
-            "fact_key": self._courier.intake.fact_key.spec if fact_key is None else fact_key,
+            "fact_key": self.fact_key.spec if fact_key is None else fact_key,
             "promote": promote,
             "include_supersession_chain": chain,
             "include_premises": premises,
@@ -145,6 +146,11 @@ class Memories:
         """It stopped being true. Its history stays."""
         ending = given(op="delete", id=id, fact_id=fact, at=now() if at is None else at)
         await self._courier.send("writes", [self._own(ending)])
+
+    async def delete_all(self, ids: Iterable[Id], *, at: When | None = None) -> None:
+        """Delete these records in one round trip."""
+        ending = self._own({"op": "delete", "at": now() if at is None else at})
+        await self._courier.send("writes", (ending | {"id": id} for id in ids))
 
     async def retract(
         self, id: Id, *, grounds: Any, version: When | None = None, at: When | None = None
@@ -187,7 +193,7 @@ class Memories:
         self, hits: Any, fields: Fields | None, fact_key: str | list[str] | None = None
     ) -> Hits:
         with refusals():
-            key = self._courier.intake.fact_key if fact_key is None else FactKey(fact_key)
+            key = self.fact_key if fact_key is None else FactKey(fact_key)
         return Hits(hits, fields, key)
 
     async def _put(self, topic: str, messages: Iterable[Mapping[str, Any]]) -> list[Json]:

@@ -73,11 +73,11 @@ def _adapter(hit: Any, fields: Fields | None) -> Adapter | None:
 
 
 def _known(kind: type, table: Mapping[str, Any]) -> Any:
-    return next((table[name] for name in _lineage(kind) if name in table), None)
+    return next((table[name] for name in lineage(kind) if name in table), None)
 
 
 @lru_cache(maxsize=256)
-def _lineage(kind: type) -> list[str]:
+def lineage(kind: type) -> list[str]:
     return [f"{one.__module__.partition('.')[0]}.{one.__name__}" for one in kind.__mro__]
 
 
