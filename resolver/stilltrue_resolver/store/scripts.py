@@ -58,7 +58,7 @@ def read_call(shard: ShardKeys, reads: list[Read], offsets: bool) -> Call:
     asked: list[Any] = [offsets]
     for read in reads:
         keys += shard.of(read.tenant)
-        asked.append((read.rows, read.spans and list(map(_range, read.spans)), read.follow))
+        asked.append((read.rows, list(map(_range, read.spans)), read.follow))
     return Call(READ, keys, [_pack(asked)])
 
 

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from ..client.answers import Json, Notice
 
-console = Console(highlight=False, markup=False, emoji=False)
+_WIDTH = None if sys.stdout.isatty() else 10_000  # in a pipe, a row stays one line
+console = Console(highlight=False, markup=False, emoji=False, width=_WIDTH)
 errors = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -48,11 +49,11 @@ def print_json(value: Any) -> None:
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in columns:
-        table.add_column(column, overflow="fold")
+        table.add_column(column, overflow="fold", no_wrap=column in ("id", "connection"))
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
     if table.row_count:
-        console.print(table, width=None if console.is_terminal else 240, crop=False)
+        console.print(table)
     elif empty:
         say(empty)
 

@@ -1,0 +1,117 @@
+import pytest
+
+from stilltrue import InvalidMessage
+
+
+class Answering:
+    def __init__(self, *hits):
+        self.hits, self.calls = hits, 0
+
+    def __call__(self, question, use):
+        self.calls += 1
+        return " and ".join(memory["content"] for memory in use(self.hits))
+
+
+def test_an_answer_is_reused_until_a_fact_changes(alice):
+    answer = Answering(alice.remember("Paris", fact="city"))
+    assert [alice.cached("Where?", answer) for _ in range(2)] == ["Paris", "Paris"]
+    alice.remember("tea", fact="drink")
+    alice.remember("Paris", fact="city")
+    assert (alice.cached("Where?", answer), answer.calls) == ("Paris", 1)
+
+    alice.remember("Berlin", fact="city")
+    assert (alice.cached("Where?", answer), answer.calls) == ("Berlin", 2)
+    (stored,) = alice.find("Where?")
+    assert [e["contribution"] for e in alice.history(connection=stored.id)] == ["Berlin", "Paris"]
+
+
+def test_only_the_changed_part_of_a_source_is_answered_again(st, alice, tenant):
+    manual = st.source(f"manual-{tenant}")
+    parts = {"refunds": "30 days", "hours": "nine to five"}
+    first = manual.publish(parts=parts)
+    assert manual.publish(parts=dict(reversed(parts.items()))).version == first.version
+    answers = {
+        part: Answering({"id": part, "content": text, "source": first.premise(part)})
+        for part, text in parts.items()
+    }
+    for part, answer in answers.items():
+        alice.cached(part, answer)
+
+    revised = parts | {"refunds": "14 days"}
+    assert [one.id for one in alice.impact(manual.draft(parts=revised))] == [
+        alice.find("refunds")[0].id
+    ]
+    manual.publish(parts=revised)
+    assert [alice.cached(part, answer) for part, answer in answers.items()] == ["", "nine to five"]
+    assert [answer.calls for answer in answers.values()] == [2, 1]
+
+
+def test_conditions_keep_answers_apart_and_one_with_no_premises_is_never_reused(alice):
+    answer, baseless = Answering(alice.remember("x")), Answering()
+    for language in ("en", "de", "en"):
+        alice.cached("q", answer, conditions={"language": language})
+        alice.cached("baseless", baseless)
+    assert (answer.calls, baseless.calls) == (2, 3)
+
+
+def test_an_answer_drawn_from_another_follows_it(alice):
+    inner = Answering(alice.remember("Paris", fact="city"))
+
+    def outer(question, use):
+        return f"Weather in {use.cached('Where?', inner)}"
+
+    assert alice.cached("Weather?", outer) == "Weather in Paris"
+    alice.remember("Berlin", fact="city")
+    why = alice.why(alice.find("Weather?")[0].id)
+    assert [one.changed[0]["reason"] for one in (why.checked, *why.upstream.values())] == [
+        "connection_reopened",
+        "fact_changed",
+    ]
+    assert alice.cached("Weather?", outer) == "Weather in Berlin"
+
+    receipt = alice.forget(fact="city")
+    assert (len(receipt.records), len(receipt.connections)) == (2, 2)
+    assert [one.status for one in alice.connections()] == ["erased", "erased"]
+
+
+def test_an_answer_that_was_under_way_does_not_undo_an_erasure(alice):
+    edition = alice.source("manual").publish("1")
+
+    def slow(question, use):
+        use.premise(edition.premise())
+        alice.forget()
+        return "private"
+
+    alice.cached("q", slow)
+    assert [(one.status, one.connection) for one in alice.connections()] == [("erased", None)]
+
+
+async def test_callers_that_race_leave_one_open_connection(ast, tenant):
+    alice = ast.tenant(tenant)
+    hit = await alice.remember("x")
+
+    async def plain(question, use):
+        return len(await use([hit]))
+
+    async def overtaken(question, use):
+        await alice.cached(question, plain)
+        return await plain(question, use)
+
+    assert await alice.cached("q", overtaken) == await alice.cached("q", plain) == 1
+    assert sorted(one.status for one in await alice.find("q")) == ["closed", "valid"]
+
+
+def test_conclude_check_list_and_close(alice):
+    model = alice.source("llm", "model")
+    premise = model.publish("v1").premise()
+    alice.conclude_all({"id": n, "depends_on": [premise]} for n in range(1200))
+    alice.close(0)
+    model.publish("v2")
+    assert [one.status for one in alice.check_all(range(1201))] == [
+        "closed",
+        *["reopened"] * 1199,
+        "unknown",
+    ]
+    assert len(alice.connections(status="reopened", depending_on=("model", "llm"))) == 1199
+    with pytest.raises(InvalidMessage, match="`outcome`"):
+        alice.conclude("it worked", depends_on=[], kind="application")
