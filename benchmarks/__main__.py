@@ -1,9 +1,8 @@
-"""The command line."""
+"""Measures stilltrue on an embedded Kafka and Redis. docs/benchmarks.md has the method."""
 
 import argparse
 import os
 import sys
-from pathlib import Path
 
 import uvloop
 
@@ -11,42 +10,71 @@ from stilltrue import logs
 from stilltrue.local import LocalError
 from stilltrue.settings import Settings, variable
 
-from . import race, report
+from . import fanout, latency, profiling, race, report, wide, workers
 from .bench import Failed, servers
 from .contenders import CONTENDERS
+from .wide.cases import CASES
+from .wide.ways import WAYS
 
-SECTIONS = {"peers": race}
-OUT = Path(__file__).parent / "out"
+SECTIONS = {"peers": race, "latency": latency, "fanout": fanout, "workers": workers, "wide": wide}
+COMMANDS = SECTIONS | {"profile": profiling}
 
 
 def parse():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("what", nargs="?", default="peers", choices=[*SECTIONS, "all"])
-    add("--only", action="append", choices=CONTENDERS)
-    add("--repeats", type=int, default=3)
-    add("--scale", type=float, default=1)
+    add("what", nargs="?", default="peers", choices=[*COMMANDS, "all"], help="default: peers")
+    add("load", nargs="?", choices=profiling.LOADS, help="what to profile")
+    add("--scale", type=float, default=1, help="multiplies every size (default: 1)")
+    add("--repeats", type=int, default=3, help="peers: runs of each (default: 3)")
+    for flag, known, what in (
+        ("--only", CONTENDERS, "peers, profile: this contender"),
+        ("--case", CASES, "wide: this case"),
+        ("--way", WAYS, "wide: this way in"),
+    ):
+        help = f"{what}; may be repeated ({', '.join(known)})"
+        add(flag, action="append", choices=known, metavar="NAME", help=help)
+    add("--write", action="store_true", help="also put the tables and the chart in docs/")
     options = parser.parse_args()
-    options.chart = OUT / "benchmarks.svg"
+    if not (options.scale > 0 and options.repeats > 0):
+        parser.error("--scale and --repeats must be above 0")
+    if (options.what == "profile") != bool(options.load):
+        parser.error(f"profile, and nothing else, takes one of: {', '.join(profiling.LOADS)}")
+    if options.write and (options.load or options.only or options.case or options.way):
+        parser.error("--write takes whole tables, so no profile, --only, --case or --way")
+    options.chart = (report.PAGE.parent if options.write else report.OUT) / "benchmarks.svg"
+    options.failed = False
     return options
 
 
 async def measure(bench, options):
     for name in SECTIONS if options.what == "all" else [options.what]:
-        parts = await SECTIONS[name].measure(bench, options)
-        print("\n\n".join([*parts, report.machine(bench.scale)]))
+        try:
+            parts = await COMMANDS[name].measure(bench, options)
+        except Failed as failure:  # the other sections may still have figures
+            report.note(f"error: {failure}")
+            options.failed = True
+            continue
+        text = "\n\n".join([*parts, report.machine(bench.scale)])
+        print(f"\n## {name}\n\n{text}", flush=True)
+        if options.write:
+            report.write(name, text)
 
 
 def main():
     options = parse()
-    for setting in Settings.__struct_fields__:
+    for setting in Settings.__struct_fields__:  # the worker runs on its defaults
         os.environ.pop(variable(setting), None)
     logs.quiet_drivers()
+    report.OUT.mkdir(exist_ok=True)
     try:
         with servers(options.scale) as bench:
             uvloop.run(measure(bench, options))
-    except (Failed, LocalError) as error:
+    except LocalError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(options.failed)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+import psutil
 from redis.asyncio import Redis
 
 from stilltrue.local import Stack, free_port
@@ -119,6 +120,14 @@ class Run:
 
         await self.until(arrived)
         return ends
+
+    def peak_memory(self):
+        """Of the first worker since it started, in bytes. Outside Linux, only its size now."""
+        pid = self.workers[0].pid
+        if not psutil.LINUX:
+            return psutil.Process(pid).memory_info().rss
+        status = Path(f"/proc/{pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
     async def memory(self):
         """Without the buffers that a burst leaves for a moment."""

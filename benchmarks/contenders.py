@@ -3,11 +3,14 @@
 import sys
 from contextlib import suppress
 from functools import cached_property, partial
+from time import time
 
 from aiokafka.errors import KafkaError
 
 from stilltrue.kafka import topics
+from stilltrue_resolver.engine.drain import CLAIM_MS
 from stilltrue_resolver.store.base import SHARDS, Unavailable, shard_of
+from stilltrue_resolver.store.scripts import ShardKeys
 
 from . import environments
 from .bench import PATIENCE
@@ -38,6 +41,12 @@ class Peer:
 
     async def before_recalls(self, run, workload):
         """Off the clock."""
+
+    async def connected(self, run, source, count):
+        async def all_stored():
+            return await run.redis.scard(source) == count
+
+        await run.until(all_stored)
 
 
 class KafkaStreams(Peer):
@@ -72,6 +81,22 @@ class Stilltrue(Peer):
             starts = await run.wire.ends("results")
             await run.wire.send("recalls", [message(probe | {"tenant": name}) for name in some])
             await run.output("results", starts, len(some))
+
+    async def connected(self, run, source, count):
+        await self.settled(run)
+
+    async def settled(self, run):
+        """Applied, and the work owed for it is done. No request tells that, so this reads Redis."""
+
+        async def none_owed():
+            pipeline = run.redis.pipeline(transaction=False)
+            for shard in range(SHARDS):
+                jobs = ShardKeys(run.settings.prefix, shard).jobs
+                pipeline.zcount(jobs, 0, time() * 1_000 + CLAIM_MS)  # due, or claimed
+            return not any(await pipeline.execute())
+
+        await self.applied(run)
+        await run.until(none_owed)
 
 
 def _here(*arguments):

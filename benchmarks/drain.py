@@ -28,13 +28,19 @@ def workloads(scale):
 
 
 async def standard(run, scale, keyed=True):
-    warm_up, workload = workloads(scale)
-    await writes(run, warm_up, keyed)
-    await recalls(run, warm_up, keyed)
+    await warm_up(run, scale, keyed)
+    _, workload = workloads(scale)
     before = await run.memory()
     written = await writes(run, workload, keyed, "writes")
     memory = (await run.memory() - before) / sum(len(value) for _, value in workload.writes)
     return Outcome(written, await recalls(run, workload, keyed, "recalls"), memory)
+
+
+async def warm_up(run, scale, keyed=True):
+    workload, _ = workloads(scale)
+    await writes(run, workload, keyed)
+    await recalls(run, workload, keyed)
+    return workload
 
 
 async def writes(run, workload, keyed=True, label=None):

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from time import perf_counter
+from time import clock_gettime, perf_counter
 
 import psutil
 
@@ -35,4 +35,10 @@ def metered(count, parties):
 
 def _cpu(pids):
     """With children that have ended, such as Redis's rewrites of its log."""
-    return sum(sum(psutil.Process(pid).cpu_times()[:4]) for pid in pids)
+    total = 0
+    for pid in pids:
+        times = psutil.Process(pid).cpu_times()
+        # psutil counts in steps of 10 ms. This is the clock that `clock_getcpuclockid` names.
+        own = clock_gettime(~pid << 3 | 2) if psutil.LINUX else times.user + times.system
+        total += own + times.children_user + times.children_system
+    return total

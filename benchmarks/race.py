@@ -31,7 +31,6 @@ async def measure(bench, options):
     costs = {w: {c: [getattr(o, w) for o in some] for c, some in outcomes.items()} for w in WORKS}
     rates = {w: {c: median(o.rate for o in some) for c, some in costs[w].items()} for w in WORKS}
     memory = {c: median(one.memory for one in some) for c, some in outcomes.items()}
-    options.chart.parent.mkdir(parents=True, exist_ok=True)
     options.chart.write_text(_chart(rates))
     note(f"The chart is in {options.chart}")
     sections = [_table(work, costs[work], rates[work]) for work in WORKS]

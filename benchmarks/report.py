@@ -12,6 +12,7 @@ import psutil
 from stilltrue.local.cache import KAFKA_VERSION, REDIS_VERSION
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+OUT = Path(__file__).parent / "out"
 
 
 def note(text):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from random import randrange
 
@@ -13,6 +13,7 @@ from aiokafka.partitioner import DefaultPartitioner
 from stilltrue.kafka import topics
 from stilltrue.kafka.cluster import END, Cluster
 from stilltrue.settings import Settings
+from stilltrue_resolver.store.base import Unavailable
 
 PARTITIONS = range(Settings().partitions)
 _BATCH_BYTES = 128_000
@@ -52,10 +53,7 @@ class Wire:
 
     async def __aenter__(self):
         await topics.create_missing(self.settings, self._cluster)
-        names = [self.settings.topic(name) for name in topics.ALL]
-        while len(found := (await self._cluster.metadata(names)).topics) < len(names):
-            await asyncio.sleep(0.05)
-        self._topics = found
+        await asyncio.wait_for(self._leaders(), 60)
         await self._producer.start()
         await self._holder.start()
         return self
@@ -100,6 +98,14 @@ class Wire:
                         if record.offset < ends[number]:
                             left -= 1
                             yield orjson.loads(record.value)
+
+    async def _leaders(self):
+        """A new partition takes a moment to be served."""
+        while True:
+            with suppress(Unavailable):
+                self._topics = await self._cluster.topics([*map(self.settings.topic, topics.ALL)])
+                return await self._cluster.offsets(self._topics, END)
+            await asyncio.sleep(0.05)
 
     async def _send(self, producer, topic, messages):
         queues = defaultdict(deque)

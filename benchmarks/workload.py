@@ -39,6 +39,20 @@ def recall(tenant, id, candidates, **options):
     return request | {"candidates": candidates} | options
 
 
+def connection(tenant, id, *premises):
+    body = {"tenant": tenant, "id": id, "updated_at": date(0), "depends_on": premises}
+    return body | {"receiving_use": f"question {id}", "contribution": _TEXT}
+
+
+def edition(source, version):
+    """As a premise."""
+    return {"kind": "source", "id": source, "version": str(version)}
+
+
+def change(tenant, source, version):
+    return {"tenant": tenant, "changed_at": date(version)} | edition(source, version)
+
+
 class Workload:
     """`name` starts its tenants' names, so two workloads share nothing."""
 
