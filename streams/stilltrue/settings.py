@@ -3,7 +3,6 @@
 import os
 import re
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -25,6 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prefix: str = "stilltrue"
     fact_key: str = "fact_id"
     partitions: Annotated[int, Meta(ge=1)] = 8
+    replicas: Annotated[int, Meta(ge=1)] | None = None  # else the number of brokers, up to three
     kafka_tls: bool = False
     kafka_ca_file: str | None = None
     kafka_cert_file: str | None = None
@@ -47,7 +47,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not all(map(_BROKER, self.brokers)):
             raise BadSettings(f"{variable('kafka')} must be host:port, or several with commas.")
-        if urlsplit(self.redis).scheme not in _REDIS_SCHEMES:
+        if self.redis.partition("://")[0] not in _REDIS_SCHEMES:
             raise BadSettings(f"{variable('redis')} must be a URL such as redis://host:6379.")
         if not _PREFIX(self.prefix):
             raise BadSettings(f"{variable('prefix')} may hold only letters, digits and . _ -")

@@ -1,7 +1,8 @@
 """Does the work owed, a round at a time. Any worker may claim any job; all are safe to repeat."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ..rules import names, notices, scrub, work
@@ -25,14 +26,18 @@ _SLICE = 250  # connections looked at between two chances for requests to be ser
 
 
 class Drain:
-    def __init__(self, engine: Engine, log: Log) -> None:
+    def __init__(
+        self, engine: Engine, log: Log, aside: Callable[[Awaitable[None]], None] | None = None
+    ) -> None:
+        """`aside` takes work that may last for minutes; without it, the round waits for that."""
         self._engine = engine
         self._log = log
+        self._aside = aside
 
-    async def round(self) -> bool:
+    async def round(self, shards: Iterable[int] = range(SHARDS)) -> bool:
         """Take each job that is due one step further. False if there was none."""
         now_ms = floor_ms(self._engine.clock())
-        claimed = await self._engine.store.claim(range(SHARDS), now_ms, now_ms + CLAIM_MS)
+        claimed = await self._engine.store.claim(shards, now_ms, now_ms + CLAIM_MS)
         jobs = {shard: list(map(work.decode, some)) for shard, some in claimed.items() if some}
         await self._send({shard: _of(Send, some) for shard, some in jobs.items()})
         for shard, some in jobs.items():
@@ -41,9 +46,21 @@ class Drain:
             for erasure in _of(Erasure, some):
                 await erasures.advance(self._engine, self._log, shard, erasure)
             if purges := _of(Purge, some):
-                await self._engine.store.purge()
-                await self._commit({shard: [_done(purges)]})
+                purging = self._purge(shard, purges)
+                self._aside(purging) if self._aside else await purging
         return bool(jobs)
+
+    async def _purge(self, shard: int, jobs: list[Purge]) -> None:
+        """The jobs stay claimed while the files are rewritten, and owed until that has worked."""
+        rewriting = asyncio.ensure_future(self._engine.store.purge())
+        try:
+            while not (await asyncio.wait([rewriting], timeout=CLAIM_MS / 3_000))[0]:
+                until = floor_ms(self._engine.clock()) + CLAIM_MS
+                await self._commit({shard: [Group(owe={work.encode(job): until for job in jobs})]})
+            await rewriting
+        finally:
+            rewriting.cancel()
+        await self._commit({shard: [_done(jobs)]})
 
     async def _send(self, sends: dict[int, list[Send]]) -> None:
         if messages := [m for some in sends.values() for send in some for m in send.messages]:

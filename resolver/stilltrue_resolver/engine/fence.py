@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..store.base import SHARDS, Offsets, Store
+from ..store.base import SHARDS, Commit, Offsets, Store
 
 
 class Fence:
@@ -20,6 +20,20 @@ class Fence:
 
     def highest(self, partition: str) -> int:
         return max(seen.get(partition, 0) for seen in self._seen)
+
+    def shards_that_include(self, horizon: Offsets) -> list[int]:
+        return [shard for shard, seen in enumerate(self._seen) if includes(seen, horizon)]
+
+    def is_behind(self, earlier: "Fence") -> bool:
+        return not all(map(includes, self._seen, earlier._seen))
+
+    def resets(self, partition: str, to: int, valid: range) -> dict[int, Commit]:
+        """Commits that move each shard whose offset is not valid, even backwards."""
+        return {
+            shard: Commit([], {partition: (seen.get(partition), to)})
+            for shard, seen in enumerate(self._seen)
+            if seen.get(partition, 0) not in valid
+        }
 
     def agrees_with(self, other: "Fence", partitions: Collection[str]) -> bool:
         return all(

@@ -1,12 +1,13 @@
 """The Redis store."""
 
 import asyncio
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ReadOnlyError
 
-from . import scripts, servers
+from . import files, scripts, servers
 from .base import (
     CLAIM_BYTES,
     CLAIM_JOBS,
@@ -48,7 +49,7 @@ class RedisStore:
     async def claim(
         self, shards: Iterable[int], now_ms: int, until_ms: int
     ) -> dict[int, list[bytes]]:
-        args = [now_ms, until_ms, CLAIM_JOBS, CLAIM_BYTES]
+        args = [now_ms, until_ms, CLAIM_JOBS, CLAIM_BYTES, random.random()]
         calls = {n: Call(scripts.CLAIM, [self._shards[n].jobs], args) for n in shards}
         return dict(zip(calls, await self._run(list(calls.values())), strict=True))
 
@@ -59,33 +60,43 @@ class RedisStore:
         return names, None if place == b"0" else server + b":" + place
 
     async def agree(self, settings: Mapping[str, str]) -> dict[str, str]:
-        await self._refuse_eviction()
+        await self.refuse_eviction()
+        # Reading first lets a worker start, and answer, while Redis is too full for a write.
+        while missing := settings.keys() - (stored := await self.settings()).keys():
+            with servers.translated():
+                client: Any = await self.client()
+                for name in missing:
+                    await client.hsetnx(self._settings_key, name, settings[name])
+        return stored
+
+    async def settings(self) -> dict[str, str]:
         with servers.translated():
-            pipeline: Any = (await self.client()).pipeline(transaction=False)
-            for name, value in settings.items():
-                pipeline.hsetnx(self._settings_key, name, value)
-            *_, stored = await pipeline.hgetall(self._settings_key).execute()
+            client: Any = await self.client()
+            stored = await client.hgetall(self._settings_key)
         return {name.decode(): value.decode() for name, value in stored.items()}
 
+    async def owed(self, now_ms: int) -> tuple[int, int]:
+        """How many jobs are due by then, and how many there are in all."""
+        with servers.translated():
+            pipeline: Any = (await self.client()).pipeline(transaction=False)
+            for shard in self._shards:
+                pipeline.zcount(shard.jobs, "-inf", now_ms).zcard(shard.jobs)
+            counts = await pipeline.execute()
+        return sum(counts[::2]), sum(counts[1::2])
+
     async def can_purge(self) -> bool | None:
-        kept = [await self.config("appendonly"), await self.config("save")]
-        if any(None in values for values in kept):
-            return False
-        return True if "yes" in kept[0] or any(kept[1]) else None
+        with servers.translated():
+            each = [await files.can_purge(server) for server in await self.primaries()]
+        return False if False in each else any(each) or None
 
     async def purge(self) -> None:
         with servers.translated():
-            client = await self.client()
-            if "yes" in await self.config("appendonly"):
-                await servers.on_each_primary(client, "BGREWRITEAOF")
-            if any(await self.config("save")):
-                await servers.on_each_primary(client, "BGSAVE", "SCHEDULE")
+            for server in await self.primaries():
+                await files.purge(server)
 
-    async def config(self, name: str) -> list[str | None]:
-        """A setting on each primary; None where it is hidden."""
+    async def primaries(self) -> list[servers.Server]:
         with servers.translated():
-            replies = await servers.on_each_primary(await self.client(), "CONFIG GET", name)
-        return [reply.get(name) if reply else None for reply in replies]
+            return await servers.primaries(await self.client())
 
     async def client(self) -> servers.Client:
         if self._client is None:
@@ -97,8 +108,9 @@ class RedisStore:
         if self._client is not None:
             await self._client.aclose()
 
-    async def _refuse_eviction(self) -> None:
-        for policy in await self.config("maxmemory-policy"):
+    async def refuse_eviction(self) -> None:
+        for server in await self.primaries():
+            policy = await server.eviction_policy()
             # The volatile policies evict only keys with a time to live, and these have none.
             if policy and policy.startswith("allkeys"):
                 raise Unusable(
@@ -115,6 +127,8 @@ class RedisStore:
                 for place, reply in zip(unknown, again, strict=True):
                     replies[place] = reply
             for reply in replies:
+                if isinstance(reply, ReadOnlyError):
+                    await servers.hang_up(await self.client())
                 if isinstance(reply, Exception):
                     raise reply
         return replies

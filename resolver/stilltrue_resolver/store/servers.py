@@ -1,6 +1,6 @@
 """Reaching Redis: one server, a cluster or Sentinel, with the driver's errors translated."""
 
-import asyncio
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias, cast
@@ -10,6 +10,7 @@ from redis import exceptions
 from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import MasterNotFoundError
 from redis.backoff import NoBackoff
 
 from .base import Unavailable, Unusable
@@ -17,6 +18,9 @@ from .base import Unavailable, Unusable
 Client: TypeAlias = Redis | RedisCluster
 
 _TIMEOUT = 5
+_HIDDEN = re.compile("unknown|unsupported|not (allowed|supported)", re.IGNORECASE).search
+_REFUSALS = (exceptions.AuthenticationError, exceptions.NoPermissionError)
+_REFUSED = re.compile("ACL failure|NOAUTH|AuthenticationError").search
 
 
 def _options() -> dict[str, Any]:
@@ -30,9 +34,9 @@ def _options() -> dict[str, Any]:
 
 
 async def connect(url: str) -> Client:
+    client = _client(url)
     if "+sentinel" in urlsplit(url).scheme:
-        return _through_sentinel(url)
-    client: Redis = Redis.from_url(url, **_options())
+        return client
     try:
         hello = await client.execute_command("HELLO", 2)  # type: ignore[no-untyped-call]
     except BaseException:
@@ -42,6 +46,24 @@ async def connect(url: str) -> Client:
         return client
     await client.aclose()
     return RedisCluster.from_url(url, **_options())
+
+
+def _client(url: str) -> Redis:
+    """Not yet connected, but sound. The driver's complaints would quote parts of the URL."""
+    try:
+        through_sentinel = "+sentinel" in urlsplit(url).scheme
+        client = _through_sentinel(url) if through_sentinel else Redis.from_url(url, **_options())
+        pool: Any = client.connection_pool
+        if tls := getattr(pool.make_connection(), "ssl_context", None):
+            tls.get()
+    except OSError as error:
+        raise Unusable(f"Redis's TLS files cannot be read: {error.strerror}") from None
+    except (ValueError, TypeError):
+        raise Unusable(
+            "The Redis URL is malformed, or has an unknown option. "
+            "Percent-encode any of / ? # @ : in a password."
+        ) from None
+    return client
 
 
 def _through_sentinel(url: str) -> Redis:
@@ -62,30 +84,77 @@ def _through_sentinel(url: str) -> Redis:
     return cast(Redis, sentinels.master_for(service, **_options(), **given))
 
 
-async def on_each_primary(client: Client, *command: str) -> list[Any]:
-    """Each primary's reply, or None where it hides or forbids the command, as managed ones do."""
+class Server:
+    """One primary. Managed ones hide or forbid much of what is asked here."""
 
-    async def ask(**target: Any) -> Any:
+    def __init__(self, client: Client, **target: Any) -> None:
+        self._client: Any = client
+        self._target = target
+
+    async def ask(self, *command: str) -> Any:
+        """None where the command is hidden or forbidden."""
+        with translated():
+            try:
+                return await self._client.execute_command(*command, **self._target)
+            except exceptions.ResponseError as error:
+                if isinstance(error, exceptions.NoPermissionError) or _HIDDEN(str(error)):
+                    return None
+                raise
+
+    async def config(self, name: str) -> str | None:
+        return (await self.ask("CONFIG GET", name) or {}).get(name)
+
+    async def info(self, section: str) -> dict[str, Any]:
+        return await self.ask("INFO", section) or {}
+
+    async def eviction_policy(self) -> str | None:
+        """INFO tells it even where CONFIG is hidden."""
+        told = (await self.info("memory")).get("maxmemory_policy")
+        return told or await self.config("maxmemory-policy")
+
+    async def knows(self, command: str) -> bool:
+        """Whether this user may run a command, as far as that can be told without running it."""
         try:
-            return await client.execute_command(*command, **target)
-        except exceptions.ResponseError as error:
-            if isinstance(error, exceptions.NoPermissionError) or "unknown" in str(error):
-                return None
+            user = await self.ask("ACL WHOAMI")
+            verdict = user and await self.ask("ACL DRYRUN", user, command)
+        except Unavailable as error:
+            if "not found" in str(error):
+                return False
             raise
+        return verdict in (None, b"OK", "OK")
 
+
+async def primaries(client: Client) -> list[Server]:
     if isinstance(client, Redis):
-        return [await ask()]
+        return [Server(client)]
     await client.initialize()
-    return await asyncio.gather(*(ask(target_nodes=node) for node in client.get_primaries()))
+    return [Server(client, target_nodes=node) for node in client.get_primaries()]
+
+
+async def hang_up(client: Client) -> None:
+    """After a failover the name leads to the new primary, but open connections to the old one."""
+    if isinstance(client, Redis):
+        await client.connection_pool.disconnect(inuse_connections=False)
 
 
 @contextmanager
 def translated() -> Iterator[None]:
     try:
         yield
-    except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
-        raise Unusable(f"Redis refused this user: {error}") from None
     except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
-        # A pipeline's errors quote its arguments, which are stored text, before the cause.
-        cause = str(error).rpartition("caused error: ")[2]
-        raise Unavailable(f"Redis: {cause or type(error).__name__}") from None
+        raise _meaning(error) from None
+
+
+def _meaning(error: BaseException) -> Exception:
+    # Errors may quote a command's arguments, which are stored text, before or after the cause.
+    text = str(error).rpartition("caused error: ")[2].partition(", with args")[0]
+    if isinstance(error.__cause__, exceptions.RedisError):  # a cluster wraps its nodes' errors
+        return _meaning(error.__cause__)
+    if isinstance(error, _REFUSALS) or _REFUSED(text):
+        why = "invalid or missing credentials" if isinstance(error, MasterNotFoundError) else text
+        return Unusable(f"Redis refused this user. Check the Redis URL and the user's ACL: {why}")
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        return Unusable("Redis's certificate is not trusted. Name its authority in `ssl_ca_certs`.")
+    if isinstance(error, MasterNotFoundError):  # its text lists each sentinel's settings
+        return Unavailable("Redis: no sentinel knows a primary of that name.")
+    return Unavailable(f"Redis: {text or type(error).__name__}")

@@ -7,17 +7,21 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import errors
+from aiokafka.conn import collect_hosts, create_conn
 
 from stilltrue_resolver.store.base import Unavailable, Unusable
 
-from ..settings import Settings
+from ..settings import Settings, variable
 
 PATIENCE = 10  # seconds; aiokafka would retry some calls for ever
 
-_FOR_AN_OPERATOR = (
+_BAD_CREDENTIALS = (
     errors.AuthenticationFailedError,
     errors.SaslAuthenticationFailed,
     errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+)
+_FOR_AN_OPERATOR = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
     errors.ClusterAuthorizationFailedError,
@@ -52,13 +56,34 @@ def _tls(settings: Settings) -> ssl.SSLContext:
     return context
 
 
+async def raise_refusal(settings: Settings) -> None:
+    """aiokafka reports wrong credentials as a broker that is down. A bare connection tells."""
+    given = options(settings)
+    del given["bootstrap_servers"], given["metadata_max_age_ms"]
+    for host, port, _ in collect_hosts(settings.brokers):
+        try:
+            (await create_conn(host, port, **given)).close()
+        except (*_BAD_CREDENTIALS, ssl.SSLCertVerificationError):
+            raise
+        except (errors.KafkaError, OSError):
+            continue
+
+
 @asynccontextmanager
 async def translated(seconds: float = PATIENCE) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield
+    except _BAD_CREDENTIALS as error:
+        names = ", ".join(variable(f"kafka_{name}") for name in ("sasl", "username", "password"))
+        raise Unusable(
+            f"Kafka refused this user ({type(error).__name__}). Check {names}."
+        ) from None
     except _FOR_AN_OPERATOR as error:
         raise Unusable(f"Kafka refused: {error}") from None
+    except ssl.SSLCertVerificationError as error:
+        why = f"{error.verify_message}. Check {variable('kafka_ca_file')}"
+        raise Unusable(f"Kafka's certificate is not trusted: {why}.") from None
     except TimeoutError:
         raise Unavailable(f"Kafka did not answer within {seconds:g} s.") from None
     except (errors.KafkaError, OSError) as error:

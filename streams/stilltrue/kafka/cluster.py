@@ -37,9 +37,14 @@ class Cluster:
                 self._node = client.get_random_node()
             try:
                 found: Metadata = await client.send(self._node, MetadataRequest(list(names)))
+            except errors.KafkaError:
+                await self._forget(client)
+                raise
             except BaseException:
                 self._node = None
                 raise
+        if found.unsure:
+            raise Unavailable(f"Kafka cannot tell just now whether {found.unsure[0]} exists.")
         return found
 
     async def topics(self, names: Sequence[str]) -> dict[str, Topic]:
@@ -94,6 +99,16 @@ class Cluster:
                 if self._client is None:
                     client = AIOKafkaClient(**access.options(self._settings))
                     client.set_topics([])
-                    await client.bootstrap()
+                    try:
+                        await client.bootstrap()
+                    except errors.KafkaConnectionError:
+                        await access.raise_refusal(self._settings)
+                        raise
                     self._client = client
         return self._client
+
+    async def _forget(self, client: Any) -> None:
+        """Starting again finds brokers that have moved, and credentials that no longer work."""
+        if self._client is client:
+            self._client = self._node = None
+            await access.abandon(client.close())

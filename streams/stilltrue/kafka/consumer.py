@@ -15,6 +15,7 @@ from . import access
 
 Partition = tuple[str, int]
 
+SESSION_MS = 8_000  # how long a dead worker's partitions wait
 POLL_MS = 100  # also bounds how long a position moved only by a transaction's marker goes unseen
 
 
@@ -54,8 +55,8 @@ class Consumer:
             isolation_level="read_committed",
             fetch_max_wait_ms=POLL_MS,
             heartbeat_interval_ms=300,  # how long a rebalance stalls
-            session_timeout_ms=8_000,  # how long a dead worker's partitions wait
-            rebalance_timeout_ms=8_000,
+            session_timeout_ms=SESSION_MS,
+            rebalance_timeout_ms=SESSION_MS,
         )
 
     async def join(
@@ -81,6 +82,9 @@ class Consumer:
     def seek(self, positions: dict[Partition, int]) -> None:
         for partition in self.assigned & positions.keys():
             self._kafka.seek(TopicPartition(*partition), positions[partition])
+
+    def pause(self, partition: Partition) -> None:
+        self._kafka.pause(TopicPartition(*partition))
 
     async def poll(self, most: int) -> dict[Partition, list[Record]]:
         async with access.translated(3 * access.PATIENCE):

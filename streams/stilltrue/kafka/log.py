@@ -23,6 +23,8 @@ class KafkaLog:
         self.cluster = Cluster(settings)
         self.producer = Producer(settings)
         self.inputs = tuple(map(settings.topic, topics.STATE))
+        self.notices = settings.topic(topics.REASSESSMENTS)
+        self.applied = (*self.inputs, self.notices)  # the topics whose offsets Redis keeps
         self._existing: dict[str, float] = {}
         self._configs: tuple[float, dict[str, dict[str, str]]] = (0, {})
 
@@ -60,7 +62,7 @@ class KafkaLog:
         return [
             {"where": "kafka", "name": name, "gone_by": _after(now, ms)}
             for name, ms in kept.items()
-            if name != self.settings.topic("reassessments")  # notices carry no text
+            if name != self.notices  # notices carry no text
         ]
 
     async def close(self) -> None:

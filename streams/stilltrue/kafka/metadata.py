@@ -11,11 +11,13 @@ _STRING = wire.CompactString("utf-8")
 _TAGS = ("tags", wire.TaggedFields)
 _ID = ("id", wire.Schema(("high", wire.Int64), ("low", wire.Int64)))
 _NODES = wire.CompactArray(wire.Int32)
+_ABSENT = (3, 17, 29)  # error codes: no such topic, no such name, not for this user
 
 
 class Topic(NamedTuple):
     id: str
     leaders: dict[int, int]  # by partition
+    replicas: int = 1  # the fewest that a partition has
 
     def partition(self, number: int) -> str:
         """Its name among the stored offsets. A recreated topic has a new id, so starts afresh."""
@@ -25,6 +27,7 @@ class Topic(NamedTuple):
 class Metadata(NamedTuple):
     brokers: int
     topics: dict[str, Topic]  # those that exist
+    unsure: list[str]  # those of which the broker cannot tell
 
 
 class _Response(api.Response):  # type: ignore[misc]
@@ -81,11 +84,16 @@ class _Response(api.Response):  # type: ignore[misc]
 def _parse(response: bytes) -> Metadata:
     _, brokers, _, _, topics, *_ = _Response.SCHEMA.decode(BytesIO(response))
     found = {
-        name: Topic(f"{id[1] % 2**64:x}", {one[1]: one[2] for one in partitions})
+        name: Topic(
+            f"{id[1] % 2**64:x}",
+            {one[1]: one[2] for one in partitions},
+            min((len(one[4]) for one in partitions), default=0),
+        )
         for error, name, id, _, partitions, *_ in topics
         if not error
     }
-    return Metadata(len(brokers), found)
+    unsure = [name for error, name, *_ in topics if error and error not in _ABSENT]
+    return Metadata(len(brokers), found, unsure)
 
 
 class _Request(api.RequestStruct):  # type: ignore[misc]

@@ -8,7 +8,7 @@ from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from stilltrue_resolver.store.base import Unusable
+from stilltrue_resolver.store.base import Unavailable, Unusable
 
 from ..settings import Settings
 from . import access
@@ -17,7 +17,8 @@ from .cluster import Cluster
 STATE = ("writes", "connections", "changes")
 RECALLS = "recalls"
 DEAD_LETTERS = "dead-letters"
-ALL = (*STATE, "episodes", RECALLS, "results", "reassessments", DEAD_LETTERS)
+REASSESSMENTS = "reassessments"
+ALL = (*STATE, "episodes", RECALLS, "results", REASSESSMENTS, DEAD_LETTERS)
 
 _DAY_MS = 24 * 3_600_000
 MESSAGE_BYTES = 4_000_000  # room for an oversize message to arrive, and be refused by name
@@ -25,10 +26,12 @@ MESSAGE_BYTES = 4_000_000  # room for an oversize message to arrive, and be refu
 
 async def create_missing(settings: Settings, cluster: Cluster) -> None:
     names = [settings.topic(name) for name in ALL]
-    brokers, topics = await cluster.metadata(names)
+    brokers, topics, _ = await cluster.metadata(names)
     if len(topics) == len(names):
         return
-    replicas = min(3, brokers)
+    replicas = settings.replicas or min(3, brokers)
+    if not 0 < replicas <= brokers:
+        raise Unavailable(f"Too few brokers ({brokers}) are up to create the topics.")
     config = {
         "cleanup.policy": "delete",  # compaction would drop all but one message of a tenant
         "retention.ms": str(7 * _DAY_MS),
@@ -47,7 +50,7 @@ async def create_missing(settings: Settings, cluster: Cluster) -> None:
         )
         for name, code, *why in reply.topic_errors:
             error = errors.for_code(code)
-            if error.retriable:
+            if error.retriable or error is errors.InvalidReplicationFactorError:
                 raise error(name)
             if code and error is not errors.TopicAlreadyExistsError:
                 raise Unusable(f"Kafka refused to create {name}: {error.__name__} {why}")

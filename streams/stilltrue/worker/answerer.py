@@ -9,11 +9,12 @@ from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Intake
 from stilltrue_resolver.store.base import Unavailable, shard_of
 
-from ..kafka import topics
+from ..kafka import groups, topics
 from ..kafka.cluster import END, START
 from ..kafka.consumer import Partition, Record, Subscription
 from ..kafka.log import KafkaLog
 from .barrier import BATCH, Barrier
+from .floor import Floor
 from .parking import Pending
 from .refusals import Refusal, set_aside
 from .service import Loop, persist, wait_for
@@ -25,12 +26,18 @@ _PARKED_BYTES = 32_000_000  # beyond this, requests wait in Kafka
 
 class Answerer(Loop):
     def __init__(
-        self, ended: "asyncio.Future[None]", intake: Intake, kafka: KafkaLog, barrier: Barrier
+        self,
+        ended: "asyncio.Future[None]",
+        intake: Intake,
+        kafka: KafkaLog,
+        barrier: Barrier,
+        floor: Floor,
     ) -> None:
         super().__init__(ended)
         self._intake = intake
         self._kafka = kafka
         self._barrier = barrier
+        self._floor = floor
         self._subscription: Subscription | None = None
         self._topic_id: str | None = None
         self._in_flight = 0
@@ -45,7 +52,7 @@ class Answerer(Loop):
             self._landed.clear()
             await wait_for(self._landed, 0.05)
             return
-        if batch := await subscription.poll(BATCH):
+        if batch := await self._poll(subscription):
             self._in_flight += 1
             self.spawn(self._serve(batch))
         if monotonic() > self._next_upkeep:
@@ -60,13 +67,20 @@ class Answerer(Loop):
         settings = self._kafka.settings
         topic = settings.topic(topics.RECALLS)
         await self._kafka.cluster.topics([topic])
-        self._subscription = Subscription(settings, topic, settings.topic("requests"))
+        self._subscription = Subscription(settings, topic, settings.topic(groups.REQUESTS))
         try:
             await self._subscription.join()
         except Unavailable:
             await self.release()
             raise
         return self._subscription
+
+    async def _poll(self, subscription: Subscription) -> dict[Partition, list[Record]]:
+        try:
+            return await subscription.poll(BATCH)
+        except Unavailable:
+            await self.release()  # an error that reaches a poll may have ended its coordinator
+            raise
 
     async def _upkeep(self, subscription: Subscription) -> None:
         self._next_upkeep = monotonic() + 1
@@ -89,7 +103,7 @@ class Answerer(Loop):
             strong = [pending for pending in pendings if pending.request.strong]
             if len(strong) < len(pendings):
                 eventual = [pending for pending in pendings if not pending.request.strong]
-                await self._barrier.admit(eventual, {})
+                await self._barrier.admit(eventual, self._floor.offsets)
             if strong:
                 await self._barrier.admit(strong, await persist("barrier", self._kafka.horizon))
         finally:

@@ -13,7 +13,7 @@ from faust.app.base import BootStrategy
 from mode import ServiceT
 
 from stilltrue_resolver.engine import Engine
-from stilltrue_resolver.store.redis import RedisStore
+from stilltrue_resolver.engine.chain import ChainedStore
 
 from ..kafka import topics
 from ..kafka.log import KafkaLog
@@ -22,6 +22,7 @@ from .answerer import Answerer
 from .applier import Applier
 from .barrier import Barrier
 from .drainer import Drainer
+from .floor import Floor
 from .service import Loop, log, persist
 from .stalls import Watchdog
 
@@ -43,9 +44,10 @@ class Worker(faust.App):
 
     def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=ended.get_loop())
-        applier = Applier(ended, engine, kafka)
+        self.floor = Floor()
+        applier = Applier(ended, engine, kafka, self.floor)
         barrier = Barrier(ended, engine, kafka, wake=applier.applied)
-        answerer = Answerer(ended, engine.intake, kafka, barrier)
+        answerer = Answerer(ended, engine.intake, kafka, barrier, self.floor)
         loops: list[Loop] = [applier, answerer, barrier, Drainer(ended, engine, kafka)]
         self.loops = [*loops, Watchdog(ended, loops)]
 
@@ -67,13 +69,14 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
 
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, end)
-    engine = Engine(RedisStore(settings.redis, settings.prefix), settings.intake())
+    engine = Engine(ChainedStore(settings.redis, settings.prefix), settings.intake())
     kafka = KafkaLog(settings)
     worker = Worker(ended, engine, kafka)
 
     async def start() -> None:
         await persist("redis", engine.open)
         await persist("kafka", lambda: topics.create_missing(settings, kafka.cluster))
+        await persist("kafka", lambda: worker.floor.start(kafka))
         await worker.start()
         gc.freeze()
         gc.set_threshold(100_000)  # a batch makes many objects, and next to no cycles

@@ -1,49 +1,65 @@
-"""Applies the topics that change state. The offsets in Redis say where to read."""
+"""Applies the topics that change state, and reads the notices back.
+
+The offsets in Redis say where to read.
+"""
 
 import asyncio
 from time import monotonic
 
 from stilltrue_resolver.engine import Engine, Fence
+from stilltrue_resolver.engine.adoption import Adopter
+from stilltrue_resolver.engine.chain import Chain
 from stilltrue_resolver.engine.clock import from_ms
+from stilltrue_resolver.rules import adoption
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Write
 from stilltrue_resolver.store.base import Fenced, Offsets, Unavailable, Unusable
 
-from ..kafka import topics
-from ..kafka.cluster import END, START
+from ..kafka import groups, losses, topics
+from ..kafka.cluster import END
 from ..kafka.consumer import Consumer, Partition, PositionLost, Record
 from ..kafka.log import KafkaLog
 from ..kafka.metadata import Topic
+from .floor import Floor
 from .refusals import Refusal, set_aside
 from .service import Loop
 from .stalls import Progress
 
 _BATCH = 5_000
 
+Batch = dict[Partition, list[Record]]
+Positions = dict[Partition, int]
+
 
 class Applier(Loop):
-    def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
+    def __init__(
+        self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog, floor: Floor
+    ) -> None:
         super().__init__(ended)
         self.applied = asyncio.Event()
         self._engine = engine
+        self._adopter = Adopter(engine)
         self._kafka = kafka
+        self._floor = floor
+        self._chain = Chain()
         self._consumer: Consumer | None = None
         self._fence: Fence | None = None  # None: the consumer's positions are not to be trusted
         self._assignment = 0
         self._topics: dict[str, Topic] = {}
-        self._positions: dict[Partition, int] = {}  # as stored
+        self._positions: Positions = {}  # as stored
         self._progress = Progress()
         self._next_upkeep = 0.0
 
     async def turn(self) -> None:
-        consumer = self._consumer or await self._join()
         fence, self._fence = self._fence, None
+        consumer = self._consumer or await self._join()
         try:
             if fence is None or self._assignment != consumer.assignments:
                 fence = await self._resume(consumer)
-            batch = await consumer.poll(_BATCH)
+            batch = await self._poll(consumer)
             if self._assignment == consumer.assignments:
-                await self._apply(batch, consumer.positions(), fence)
+                with self._chain.anew():
+                    await self._store(batch, consumer.positions(), fence)
                 if monotonic() < self._next_upkeep or await self._upkeep(consumer, fence):
                     self._fence = fence
         except (Fenced, PositionLost):
@@ -58,38 +74,48 @@ class Applier(Loop):
     async def _join(self) -> Consumer:
         settings = self._kafka.settings
         await topics.create_missing(settings, self._kafka.cluster)
-        self._consumer = Consumer(settings, settings.topic("state"))
+        self._consumer = Consumer(settings, settings.topic(groups.STATE))
         try:
-            await self._consumer.join(self._kafka.inputs)
+            await self._consumer.join(self._kafka.applied)
         except Unavailable:
             await self.release()
             raise
         return self._consumer
 
+    async def _poll(self, consumer: Consumer) -> Batch:
+        try:
+            return await consumer.poll(_BATCH)
+        except Unavailable:
+            await self.release()  # an error that reaches a poll may have ended its coordinator
+            raise
+
     async def _resume(self, consumer: Consumer) -> Fence:
         """Seek to what Redis has, after a rebalance, an outage or a refused commit."""
         self._assignment, assigned = consumer.assignments, consumer.assigned
-        cluster = self._kafka.cluster
         await self._engine.open()  # Redis may have come back empty
-        await topics.create_missing(self._kafka.settings, cluster)
-        self._topics = await cluster.topics(self._kafka.inputs)
-        starts = await cluster.offsets(self._topics, START)
-        fence = await Fence.read(self._engine.store)
-        ends = await cluster.offsets(self._topics, END)
-        names = {p: name for p in assigned if (name := self._name(p)) in starts}
-        for (topic, number), name in names.items():
-            if not starts[name] <= fence.lowest(name) <= fence.highest(name) <= ends[name]:
-                raise Unusable(_loss(topic, number, fence.lowest(name), starts[name], ends[name]))
-        self._positions = {partition: fence.lowest(name) for partition, name in names.items()}
-        consumer.seek(self._positions)
-        return fence
+        await topics.create_missing(self._kafka.settings, self._kafka.cluster)
+        found = await losses.compare(self._kafka.cluster, self._engine.store, self._kafka.applied)
+        if lost := losses.losses(found, self._kafka.inputs):
+            raise Unusable(losses.explain(lost))
+        mine = {p: s for s in found.standings if (p := (s.topic, s.partition)) in assigned}
+        self._topics = found.topics
+        self._positions = {partition: s.lowest for partition, s in mine.items()}
+        consumer.seek({partition: max(s.lowest, s.start) for partition, s in mine.items()})
+        return found.fence
 
-    async def _apply(
-        self, batch: dict[Partition, list[Record]], positions: dict[Partition, int], fence: Fence
-    ) -> None:
+    async def _store(self, batch: Batch, positions: Positions, fence: Fence) -> None:
         moved = {p: positions[p] for p, at in self._positions.items() if positions.get(p, at) != at}
-        if not moved:
-            return
+        notices = {p: moved.pop(p) for p in list(moved) if p[0] == self._kafka.notices}
+        if moved:
+            await self._apply(batch, moved, fence)
+            self._positions |= moved
+            self.applied.set()
+        if notices:
+            sent = (adoption.read(r.key, r.value) for p in notices for r in batch.get(p, ()))
+            await self._adopter.adopt(filter(None, sent), fence, self._named(notices))
+            self._positions |= notices
+
+    async def _apply(self, batch: Batch, moved: Positions, fence: Fence) -> None:
         writes: list[Write] = []
         refused: list[Refusal] = []
         for partition in moved.keys() & batch.keys():
@@ -102,30 +128,20 @@ class Applier(Loop):
         if refused:  # first, since they are gone once the offsets move
             await set_aside(self._kafka, self._engine.intake, refused)
         await self._engine.apply(writes, fence, self._named(moved))
-        self._positions |= moved
-        self.applied.set()
 
     async def _upkeep(self, consumer: Consumer, fence: Fence) -> bool:
         """Whether Redis and the topics are still as this worker knows them, even while idle."""
         self._next_upkeep = monotonic() + 1
-        await consumer.commit(self._positions)  # for lag tools; nothing here reads it
+        await consumer.commit(self._positions)  # for lag tools, and for a new worker's floor
         cluster, positions = self._kafka.cluster, self._named(self._positions)
         await topics.create_missing(self._kafka.settings, cluster)
-        if await cluster.topics(self._kafka.inputs) != self._topics:
+        if await cluster.topics(self._kafka.applied) != self._topics:
             return False
         self._progress.note(positions, await cluster.offsets(self._topics, END, committed=True))
-        return fence.agrees_with(await Fence.read(self._engine.store), positions)
+        stored = await Fence.read(self._engine.store)
+        inputs = [self._topics[name] for name in self._kafka.inputs]
+        self._floor.rise(stored, [topic.partition(n) for topic in inputs for n in topic.leaders])
+        return fence.agrees_with(stored, positions)
 
-    def _name(self, partition: Partition) -> str:
-        return self._topics[partition[0]].partition(partition[1])
-
-    def _named(self, positions: dict[Partition, int]) -> Offsets:
-        return {self._name(partition): at for partition, at in positions.items()}
-
-
-def _loss(topic: str, number: int, stored: int, start: int, end: int) -> str:
-    return (
-        f"Data was lost: Redis has applied {topic} partition {number} up to offset {stored}, "
-        f"but Kafka holds offsets {start} to {end}. Restore a backup of Redis that fits, "
-        "or run `stilltrue accept-loss` to go on without the missing messages."
-    )
+    def _named(self, positions: Positions) -> Offsets:
+        return {self._topics[topic].partition(n): at for (topic, n), at in positions.items()}

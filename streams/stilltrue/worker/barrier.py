@@ -140,4 +140,5 @@ def _too_late(pending: Pending) -> Outgoing:
     if pending.request.strong:
         why = f"Earlier messages were not all applied {waited}, so the answer might be stale."
         return results.error(pending.request.address, "behind", why)
-    return results.error(pending.request.address, "unavailable", f"Redis did not answer {waited}.")
+    why = f"Redis did not answer {waited}, or has lost data and not yet caught up."
+    return results.error(pending.request.address, "unavailable", why)

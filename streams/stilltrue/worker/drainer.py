@@ -1,21 +1,67 @@
-"""Does the work owed: notices, deadlines and erasures."""
+"""Does the work owed: notices, deadlines and erasures.
+
+After a rewind, a shard's work waits until the shard has caught up with the input, so that no notice
+tells of a state long past, and with the notices already sent, so that `sequence` goes on from them.
+A start or an outage may hide a rewind, and counts as one.
+"""
 
 import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from time import monotonic
 
-from stilltrue_resolver.engine import Drain, Engine, Log
+from stilltrue_resolver.engine import Drain, Engine, Fence
+from stilltrue_resolver.engine.chain import Chain
+from stilltrue_resolver.store.base import SHARDS, Fenced, Offsets, Unavailable
 
-from .service import Loop, wait_for
+from ..kafka.cluster import END
+from ..kafka.log import KafkaLog
+from .service import Loop, log, wait_for
 
 _IDLE = 0.1  # seconds between looks for deadlines, and for what other workers owe
 
 
 class Drainer(Loop):
-    def __init__(self, ended: "asyncio.Future[None]", engine: Engine, log: Log) -> None:
+    def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
         super().__init__(ended)
+        self._store = engine.store
+        self._kafka = kafka
         self._owed = engine.transactor.work_owed
-        self._drain = Drain(engine, log)
+        self._drain = Drain(engine, kafka, aside=lambda work: self.spawn(self._apart(work)))
+        self._chain = Chain()
+        self._stored: Fence | None = None  # as of the last turn that went well
+        self._horizon: Offsets = {}
+        self._next_upkeep = 0.0
 
     async def turn(self) -> None:
         self._owed.clear()
-        if not await self._drain.round():
-            await wait_for(self._owed, _IDLE)
+        before, self._stored = self._stored, None
+        stored = await Fence.read(self._store)
+        shards = await self._caught_up(stored, rewound=not before or stored.is_behind(before))
+        with suppress(Fenced), self._chain.anew():
+            if not await self._drain.round(shards):
+                await wait_for(self._owed, _IDLE)
+            self._stored = stored
+
+    async def _caught_up(self, stored: Fence, rewound: bool) -> list[int]:
+        if rewound:
+            self._horizon = await self._ends()
+        shards = stored.shards_that_include(self._horizon)
+        if len(shards) < SHARDS and monotonic() > self._next_upkeep:
+            self._next_upkeep = monotonic() + 1
+            ends = await self._ends()  # a topic may have been deleted
+            self._horizon = {name: end for name, end in self._horizon.items() if name in ends}
+        return shards
+
+    async def _ends(self) -> Offsets:
+        """Short of open transactions, which could hold up every notice for minutes."""
+        cluster = self._kafka.cluster
+        return await cluster.offsets(await cluster.topics(self._kafka.applied), END, committed=True)
+
+    async def _apart(self, work: Awaitable[None]) -> None:
+        """Its job is claimed again if it fails."""
+        try:
+            with suppress(Fenced), Chain().anew():
+                await work
+        except Unavailable as outage:
+            log.warning("waiting", service="purge", cause=str(outage))

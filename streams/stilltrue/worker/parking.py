@@ -20,7 +20,7 @@ class Pending(Struct, gc=False):
     partition: Partition
     record: Record
     deadline: float
-    horizon: Offsets  # empty for a request that need not wait
+    horizon: Offsets  # for an `eventual` request, the floor
 
     @property
     def size(self) -> int:
@@ -41,7 +41,7 @@ class Parking:
     def add(self, pendings: list[Pending]) -> None:
         for pending in pendings:
             queue = self._queues[pending.shard]
-            (queue.append if pending.horizon else queue.appendleft)(pending)
+            (queue.append if pending.request.strong else queue.appendleft)(pending)
             self.bytes += pending.size
             self._soonest = min(self._soonest, pending.deadline)
 

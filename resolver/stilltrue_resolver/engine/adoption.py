@@ -1,0 +1,24 @@
+"""Takes account of the notices that were read back from their topic."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..rules import adoption
+from ..rules.adoption import Sent
+from ..store.base import SHARDS, Offsets, shard_of
+from .engine import Engine
+from .fence import Fence
+from .transactor import Move, Place, Transactor
+
+
+class Adopter:
+    def __init__(self, engine: Engine) -> None:
+        # Not the engine's own, where a clash with a fan-out would slow that tenant's writes.
+        self._transactor = Transactor(engine.store, engine.clock)
+
+    async def adopt(self, sent: Iterable[Sent], fence: Fence, positions: Offsets) -> None:
+        by_place: dict[Place, list[Sent]] = defaultdict(list)
+        for one in sent:
+            by_place[shard_of(one.tenant), one.tenant].append(one)
+        move = Move(fence, positions, range(SHARDS))
+        await self._transactor.run(adoption.adopt, lambda some, _: [some], by_place, move)
