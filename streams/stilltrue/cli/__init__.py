@@ -1,6 +1,6 @@
 """The `stilltrue` command."""
 
-from . import connections, importing, records, serving  # noqa: F401  (each adds its commands)
+from . import connections, importing, operating, records, serving  # noqa: F401  (each adds commands)
 from .app import app
 
 

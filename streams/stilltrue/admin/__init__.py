@@ -1,0 +1,24 @@
+"""What an operator asks and does. Each call takes open `Servers`, and returns plain structs."""
+
+from .doctor import Finding, examine
+from .letters import Letter, Replay, Selection, letters, replay
+from .loss import accept_loss, find_loss
+from .servers import Servers, connect
+from .status import Lag, Status, status
+
+__all__ = [
+    "Finding",
+    "Lag",
+    "Letter",
+    "Replay",
+    "Selection",
+    "Servers",
+    "Status",
+    "accept_loss",
+    "connect",
+    "examine",
+    "find_loss",
+    "letters",
+    "replay",
+    "status",
+]

@@ -1,0 +1,131 @@
+"""Checks that the servers can be reached, and are set up to keep the guarantees."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from stilltrue_resolver.engine import Engine
+from stilltrue_resolver.store.base import Unavailable, Unusable
+from stilltrue_resolver.store.servers import Server
+
+from ..kafka import groups, losses, topics
+from .servers import Servers
+
+_DAY_MS = 24 * 3_600_000
+
+
+class Finding(Struct, frozen=True):
+    level: Literal["ok", "warning", "error"]
+    text: str
+
+
+Findings = AsyncIterator[Finding]
+
+
+async def examine(servers: Servers) -> list[Finding]:
+    found = [*await _made(_kafka, servers), *await _made(_redis, servers)]
+    if all(finding.level != "error" for finding in found):
+        found += await _made(_both, servers)
+    return found
+
+
+async def _made(check: Callable[[Servers], Findings], servers: Servers) -> list[Finding]:
+    found: list[Finding] = []
+    try:
+        async for finding in check(servers):
+            found.append(finding)
+    except (Unavailable, Unusable) as error:
+        found.append(Finding("error", str(error)))
+    return found
+
+
+async def _kafka(servers: Servers) -> Findings:
+    settings, kafka, _ = servers
+    names = [settings.topic(name) for name in topics.ALL]
+    brokers, existing, _ = await kafka.cluster.metadata(names)
+    yield Finding("ok", f"Kafka answers. Brokers: {brokers}.")
+    if missing := [name for name in names if name not in existing]:
+        raise Unusable(f"Missing topics: {', '.join(missing)}. A worker creates them.")
+    configs = await topics.configs(settings)
+    faults = [
+        finding
+        for name in names
+        for finding in _topic(name, configs[name], existing[name].replicas, min(3, brokers))
+    ]
+    for finding in faults:
+        yield finding
+    if not faults:
+        kept = {int(configs[name]["retention.ms"]) for name in kafka.inputs}
+        days = f"{min(kept) / _DAY_MS:g} days"
+        yield Finding("ok", f"The input is kept {days}: no backup of Redis may be older.")
+
+
+def _topic(name: str, config: dict[str, str], replicas: int, wanted: int) -> list[Finding]:
+    if not config:
+        return [Finding("warning", f"{name}: this user may not read its settings.")]
+    retention = int(config["retention.ms"])
+    errors = {
+        "compaction drops messages unseen. Set cleanup.policy to delete.": (
+            "compact" in config["cleanup.policy"]
+        ),
+        "a failover may drop messages. Set unclean.leader.election.enable to false.": (
+            config.get("unclean.leader.election.enable") == "true"
+        ),
+    }
+    warnings = {
+        "erased text stays in it for ever. Set retention.ms.": retention < 0,
+        "it keeps messages for under a day. Raise retention.ms.": 0 <= retention < _DAY_MS,
+        "retention.bytes may drop messages early.": int(config.get("retention.bytes", -1)) >= 0,
+        f"it has {replicas} of the {wanted} replicas that it could have.": replicas < wanted,
+        "one broker's failure may drop messages. Set min.insync.replicas to 2.": (
+            replicas >= 3 and config.get("min.insync.replicas") == "1"
+        ),
+        f"large messages will not fit. Set max.message.bytes to {topics.MESSAGE_BYTES}.": (
+            int(config["max.message.bytes"]) < topics.MESSAGE_BYTES
+        ),
+    }
+    return [Finding("error", f"{name}: {why}") for why, so in errors.items() if so] + [
+        Finding("warning", f"{name}: {why}") for why, so in warnings.items() if so
+    ]
+
+
+async def _redis(servers: Servers) -> Findings:
+    settings, _, store = servers
+    stored, primaries = await store.settings(), await store.primaries()
+    yield Finding("ok", f"Redis answers. Primaries: {len(primaries)}.")
+    for warning in {warning: None for server in primaries for warning in await _warnings(server)}:
+        yield Finding("warning", warning)
+    if await store.can_purge() is False:
+        why = "Redis has replicas, or forbids rewriting its files"
+        yield Finding("warning", f"{why}, so receipts cannot say when erased text leaves them.")
+    await store.refuse_eviction()
+    if stored:
+        await Engine(store, settings.intake()).open()
+        yield Finding("ok", "The stored format and fact key fit these settings.")
+
+
+async def _warnings(server: Server) -> list[str]:
+    memory, persistence = await server.info("memory"), await server.info("persistence")
+    warnings = {
+        "Redis hides its maxmemory-policy. See that it is noeviction.": (
+            await server.eviction_policy() is None
+        ),
+        "Redis has appendonly off, so a restart means a long replay.": (
+            persistence.get("aof_enabled") == 0
+        ),
+        "Redis is over 90% full. Workers wait once it is full.": (
+            0 < memory.get("maxmemory", 0) * 0.9 < memory.get("used_memory", 0)
+        ),
+    }
+    return [warning for warning, so in warnings.items() if so]
+
+
+async def _both(servers: Servers) -> Findings:
+    settings, kafka, store = servers
+    found = await losses.compare(kafka.cluster, store, kafka.applied)
+    if lost := losses.losses(found, kafka.inputs):
+        raise Unusable(losses.explain(lost))
+    yield Finding("ok", "Kafka holds all that Redis has yet to apply.")
+    workers = await groups.hosts(settings, groups.STATE)
+    yield Finding("ok" if workers else "warning", f"Workers: {len(workers)}.")

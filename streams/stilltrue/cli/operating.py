@@ -1,0 +1,131 @@
+"""Commands for whoever runs the workers."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
+
+import typer
+from rich.text import Text
+
+from .. import admin
+from ..settings import Settings
+from . import output
+from .app import OPERATOR, AsJson, app, command
+
+T = TypeVar("T")
+
+_PANEL = "Operating"
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+dead_letters = typer.Typer(help="List refused messages, or send them again.", no_args_is_help=True)
+app.add_typer(dead_letters, name="dead-letters", rich_help_panel=_PANEL)
+
+Ids = Annotated[list[str] | None, typer.Argument(help="Only these letters.")]
+Topic = Annotated[str | None, typer.Option(help="Only those sent to this topic, such as writes.")]
+Tenant = Annotated[str | None, typer.Option("--tenant", "-t", help="Only this tenant's.")]
+Error = Annotated[str | None, typer.Option(help="Only those whose error holds this text.")]
+Since = Annotated[str | None, typer.Option(help="Only those set aside since this time.")]
+
+
+@command(_PANEL, OPERATOR)
+def status(settings: Settings, as_json: AsJson = False) -> None:
+    """Show the workers, how far behind they are, and the work owed."""
+    found = _run(settings, admin.status)
+    if as_json:
+        output.print_json(found)
+        return
+    rows = [(lag.topic, lag.messages, lag.seconds) for lag in found.lag]
+    output.print_table(("topic", "messages behind", "seconds behind"), rows)
+    output.say(f"Workers: {len(found.workers)}  {' '.join(found.workers)}".rstrip())
+    output.say(f"Work owed: {found.work_due} jobs due, {found.work_later} under way or for later")
+    for sentence in found.lost:
+        output.say(Text("Data was lost: ", "red"), sentence)
+
+
+@command(_PANEL, OPERATOR)
+def doctor(settings: Settings, as_json: AsJson = False) -> None:
+    """Check that Kafka and Redis can be reached, and are set up safely. Exits 1 on an error."""
+    findings = _run(settings, admin.examine)
+    if as_json:
+        output.print_json(findings)
+    else:
+        for finding in findings:
+            output.say(Text(f"{finding.level:9}", _COLOURS[finding.level]), finding.text)
+    if any(finding.level == "error" for finding in findings):
+        sys.exit(1)
+
+
+@command(_PANEL, OPERATOR, name="accept-loss")
+def accept_loss(
+    settings: Settings,
+    yes: Annotated[bool, typer.Option("--yes", help="Do it. Otherwise, only show it.")] = False,
+) -> None:
+    """Let the workers go on without messages that neither Redis nor Kafka has any more."""
+    lost = _run(settings, admin.accept_loss if yes else admin.find_loss)
+    for sentence in lost:
+        output.say(sentence)
+    if lost and not yes:
+        output.complain(
+            "Nothing was changed. Going on without those messages may bring back facts that they "
+            "replaced, deleted or erased. Add --yes to accept that."
+        )
+        sys.exit(1)
+    output.say("The loss is accepted. Start the workers." if lost else "Nothing was lost.")
+
+
+@command(None, name="list", within=dead_letters)
+def list_letters(
+    settings: Settings,
+    ids: Ids = None,
+    topic: Topic = None,
+    tenant: Tenant = None,
+    error: Error = None,
+    since: Since = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List refused messages. With --json, each comes with its text."""
+    selection = admin.Selection(
+        ids=ids or [], topic=topic, tenant=tenant, error=error, since=since, limit=limit
+    )
+    letters = _run(settings, lambda servers: admin.letters(servers, selection))
+    if as_json:
+        output.print_json(letters)
+        return
+    rows = [(one.id, one.topic, one.sent_at, one.tenant, one.error) for one in letters]
+    output.print_table(("letter", "topic", "sent", "tenant", "error"), rows, "No dead letters.")
+    if len(letters) == limit:
+        output.say(f"There may be more than these {limit}: raise --limit.")
+
+
+@command(None, within=dead_letters)
+def replay(
+    settings: Settings,
+    ids: Ids = None,
+    topic: Topic = None,
+    tenant: Tenant = None,
+    error: Error = None,
+    since: Since = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Send nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send refused messages again, if they would now be accepted."""
+    selection = admin.Selection(ids=ids or [], topic=topic, tenant=tenant, error=error, since=since)
+    replays = _run(settings, lambda servers: admin.replay(servers, selection, dry_run))
+    if as_json:
+        output.print_json(replays)
+        return
+    sent = "would be sent" if dry_run else "sent"
+    rows = [(one.id, one.topic, one.tenant, one.obstacle or sent) for one in replays]
+    output.print_table(("letter", "topic", "tenant", "outcome"), rows)
+    left = sum(one.obstacle is not None for one in replays)
+    output.say(f"{len(replays) - left} {sent}; {left} would be refused again.")
+
+
+def _run(settings: Settings, call: Callable[[admin.Servers], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with admin.connect(settings) as servers:
+            return await call(servers)
+
+    return asyncio.run(connected())
