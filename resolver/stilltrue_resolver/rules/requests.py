@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
 
-from . import limits, names, times, values
+from . import cloudevents, limits, names, times, values
 from .errors import Refused
 from .identity import FactKey, Id, Key, key_of, normal, spelling, tenant_of
 from .intake import RESULTS, Intake, Write, at_most, chunk_source, date_of, deadlines, unknown_op
@@ -167,7 +167,7 @@ def read(intake: Intake, message: bytes | None) -> Request:
 def address_of(intake: Intake, message: bytes | None, only_op: str | None = None) -> Address | None:
     """Whom to tell that a message was refused, if that can be read from it."""
     try:
-        head = _HEAD.decode(message or b"")
+        head = _HEAD.decode(cloudevents.data_of(message or b"") or message or b"")
         request_id = spelling(head.request_id, key_of(head.request_id, "request_id"))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, Refused):
         return None

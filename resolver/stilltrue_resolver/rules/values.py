@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-from . import limits
+from . import cloudevents, limits
 from .errors import Refused
 
 T = TypeVar("T")
@@ -37,6 +37,8 @@ def screen(message: bytes | None) -> bytes:
             raise Refused(f"The message is not UTF-8, at byte {error.start}.") from None
     if len(message.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING and _too_deep(message):
         raise Refused(f"The message is nested over {limits.NESTING} levels deep.")
+    if message.find(cloudevents.MARK) >= 0 and (data := cloudevents.data_of(message)) is not None:
+        return screen(data)
     return message.rstrip()  # so that a field can be added before the last byte
 
 
