@@ -21,8 +21,8 @@ _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ONE_KIND = bytes.maketrans(b"{}", b"[]")
 
 
-def screen(message: bytes | None) -> bytes:
-    """Refuse what no decoder should be given."""
+def screen(message: bytes | None, opened: bool = False) -> bytes:
+    """Refuse what no decoder should be given, and take the message out of a CloudEvent."""
     if not message:
         raise Refused("The message is empty: send one JSON object.")
     if len(message) > limits.MESSAGE_BYTES:
@@ -38,7 +38,9 @@ def screen(message: bytes | None) -> bytes:
     if len(message.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING and _too_deep(message):
         raise Refused(f"The message is nested over {limits.NESTING} levels deep.")
     if message.find(cloudevents.MARK) >= 0 and (data := cloudevents.data_of(message)) is not None:
-        return screen(data)
+        if opened:
+            raise Refused("The CloudEvent's data is another CloudEvent.")
+        return screen(data, opened=True)
     return message.rstrip()  # so that a field can be added before the last byte
 
 
