@@ -57,7 +57,8 @@ def decode(decoder: msgspec.json.Decoder[T], message: bytes) -> T:
     except msgspec.ValidationError as error:
         raise Refused(f"{error}.".replace("`$.", "`")) from None
     except msgspec.DecodeError as error:
-        raise Refused(f"The message is not valid JSON: {error}.") from None
+        hint = " JSON has no NaN or Infinity." if re.search(b"NaN|Infinity", message) else ""
+        raise Refused(f"The message is not valid JSON: {error}.{hint}") from None
 
 
 def _number(text: str) -> int | float | Raw:

@@ -1,6 +1,7 @@
 """What the commands share: the flags for settings, and how a failure ends."""
 
 import inspect
+import io
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -45,6 +46,8 @@ OPERATOR = ("kafka", "redis", "prefix", "fact_key")
 def _root(
     show: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # stored text may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     if show:
         print(version("stilltrue"))
 
