@@ -18,24 +18,32 @@ LOGGER = "org.slf4j:slf4j-simple:1.7.36"  # Kafka's jars bring none, and would l
 
 
 def fetch_kafka(version: str, staging: Path) -> Path:
-    """Return a folder with every jar that Kafka needs."""
+    return fetch_jars(f"Kafka {version}", [f"org.apache.kafka:kafka_2.13:{version}"], staging)
+
+
+def fetch_redis(version: str, staging: Path) -> Path:
+    return fetch_program(f"Redis {version}", f"redis-server {version}.*", staging)
+
+
+def fetch_jars(what: str, coordinates: list[str], staging: Path) -> Path:
+    """Return a folder with these jars and all that they need."""
     folder = staging / "jars"
     folder.mkdir()
     with _progress() as progress, ThreadPoolExecutor(8) as pool:
-        task = progress.add_task(f"Kafka {version}", total=None)
-        jars = _resolve([f"org.apache.kafka:kafka_2.13:{version}", LOGGER], staging / "maven")
+        task = progress.add_task(what, total=None)
+        jars = _resolve([*coordinates, LOGGER], staging / "maven")
         for jar in progress.track(pool.map(_fetch_jar, jars), len(jars), task_id=task):
             jar.rename(folder / jar.name)
     return folder
 
 
-def fetch_redis(version: str, staging: Path) -> Path:
-    """Return a conda environment with Redis. Its libraries are found by relative paths."""
+def fetch_program(what: str, spec: str, staging: Path) -> Path:
+    """Return a conda environment with it. Its libraries are found by relative paths."""
     folder = staging / "environment"
     # On a thread of its own, because the caller's may already run an event loop.
     with _progress() as progress, ThreadPoolExecutor(1) as pool:
-        task = progress.add_task(f"Redis {version}", total=None)
-        pool.submit(asyncio.run, _install(f"redis-server {version}.*", folder, staging)).result()
+        task = progress.add_task(what, total=None)
+        pool.submit(asyncio.run, _install(spec, folder, staging)).result()
         progress.update(task, total=1, completed=1)
     return folder
 
