@@ -1,6 +1,7 @@
 """The `stilltrue` command."""
 
-from . import connections, importing, operating, records, serving  # noqa: F401  (each adds commands)
+# Each adds its commands.
+from . import connections, importing, ingest, operating, records, serving  # noqa: F401
 from .app import app
 
 

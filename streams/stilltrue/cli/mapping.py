@@ -9,6 +9,7 @@ from stilltrue_resolver.rules import times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import FactKey, digest, normal
 
+from ..client.adapters.fields import fact_value, find
 from ..client.answers import Json
 from ..client.courier import now, now_for_erase
 from ..client.memories import dated_now
@@ -60,9 +61,9 @@ class Mapping(Struct):
 
     def _name_fact(self, write: Json, row: Json) -> None:
         parts = [_field(row, name) for name in self.fact]
-        value = parts if isinstance(self.fact_key.spec, list) or len(parts) > 1 else parts[0]
+        value = fact_value(parts, self.fact_key)
         metadata = write.get("metadata") or {}
-        if isinstance(metadata, dict) and not any(part in (None, "") for part in parts):
+        if isinstance(metadata, dict) and value is not None:
             write["metadata"] = self.fact_key.placed(value, metadata)
             for name in self.fact:  # the fact value now stands in the metadata
                 if name not in ("id", "content", "tenant"):
@@ -91,8 +92,7 @@ class Mapping(Struct):
 
 
 def _field(row: Json, name: str, *default: Any) -> Any:
-    """`name` may be a JSON pointer."""
-    value = row.get(name) if name in row else FactKey(name).value(row)
+    value = find(row, name)
     if value is None and name not in row and not default:
         raise Refused(f"`{name}` is missing.")
     return value

@@ -121,7 +121,7 @@ class Memories:
         }
         request = given(current_fact_resolver=resolver, as_of=as_of, consistency=consistency)
         recalls = []
-        for candidates in found.candidates():
+        for candidates in found.candidates(self.name):
             result = await self._courier.ask(self.name, request | {"candidates": candidates})
             recalls.append(msgspec.convert(result, Recall))
         if fact_key is None and any(one.basis != "table" for one in recalls):

@@ -12,6 +12,7 @@ from stilltrue_resolver.rules import times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import FactKey
 
+from ...errors import InvalidMessage
 from ..answers import Json, When
 from ..courier import encode, given
 
@@ -76,8 +77,8 @@ class Fields(Struct, frozen=True, kw_only=True):
             **parts.extra,
         )
 
-    def parts(self, record: Json, fact_key: FactKey) -> Parts:
-        """The reverse of `record`."""
+    def parts(self, record: Json, fact_key: FactKey, like: Mapping[str, Any] = {}) -> Parts:
+        """The reverse of `record`. It names its tenant if the data `like` does."""
         content = record.get("content")
         metadata = {**_object(record, "annotations"), **_object(record, "metadata")}
         date = record.get("updated_at") or record.get("created_at")
@@ -90,7 +91,11 @@ class Fields(Struct, frozen=True, kw_only=True):
         data = _put(data, self.content, content)
         for name, value in self._mapped(record, date, fact_key.value(metadata)):
             data = data if find(data, name) is not None else _put(data, name, value)
-        stamps = stamps_of(date=None if self.updated_at else date, source=record.get("source"))
+        stamps = stamps_of(
+            date=None if self.updated_at else date,
+            tenant=self._metadata(like).get(TENANT),
+            source=record.get("source"),
+        )
         return Parts(record["id"], self.stamped(data, stamps), content, date, record)
 
     def stamped(self, data: Mapping[str, Any], stamps: Json) -> Json:
@@ -115,15 +120,16 @@ class Fields(Struct, frozen=True, kw_only=True):
     def _fact(self, data: Mapping[str, Any], metadata: Json, fact_key: FactKey) -> Any:
         if self.fact is None:
             return fact_key.value(metadata)
-        return fact_value([find(data, name) for name in self._fact_names()], fact_key)
+        return fact_value([find(data, name) for name in self.fact_names], fact_key)
 
-    def _fact_names(self) -> list[str]:
+    @property
+    def fact_names(self) -> list[str]:
         return [self.fact] if isinstance(self.fact, str) else self.fact or []
 
     def _mapped(self, record: Json, date: Any, fact: Any) -> list[tuple[str, Any]]:
         values = fact if isinstance(fact, list) else [fact]
         pairs = [(self.updated_at, date), (self.tenant, record.get("tenant"))]
-        pairs += zip(self._fact_names(), values, strict=False)
+        pairs += zip(self.fact_names, values, strict=False)
         return [(name, value) for name, value in pairs if name and value is not None]
 
 
@@ -167,8 +173,9 @@ def unstamped(data: Mapping[str, Any]) -> Json:
     return {name: value for name, value in data.items() if name not in STAMPS}
 
 
-def instant(date: When) -> times.Instant:
-    return times.parse(_plain(date), "updated_at")
+def instant(date: Any, field: str = "updated_at") -> times.Instant:
+    date = _plain(date)
+    return times.parse(date if isinstance(date, str | int | float) else "?", field)
 
 
 def _plain(value: Any) -> Any:
@@ -190,7 +197,7 @@ def _put(data: Mapping[str, Any], name: str | None, value: Any) -> Json:
 def _usual_date(data: Mapping[str, Any]) -> Any:
     """Nobody named these fields, so one that holds no time is passed over."""
     for date in filter(None, map(data.get, _USUAL_DATES)):
-        with suppress(Refused, TypeError, ValueError, ArithmeticError):
+        with suppress(Refused, InvalidMessage):
             return times.spell(instant(date))
     return None
 

@@ -6,10 +6,10 @@ from typing import Any
 from stilltrue_resolver.rules.identity import FactKey, normal
 
 from ...errors import InvalidMessage
-from ..answers import Json, Recall
+from ..answers import Id, Json, Recall
 from ..courier import refusals
 from .adapter import Adapter, picked
-from .fields import Fields, Parts, only_fact, stamps_of
+from .fields import TENANT, Fields, Parts, only_fact, stamps_of
 from .recognise import recognise
 
 
@@ -30,11 +30,13 @@ class Hits:
     def are_records(self) -> bool:
         return self._adapter is None
 
-    def candidates(self) -> list[list[Json]]:
+    def candidates(self, tenant: Id) -> list[list[Json]]:
         """For each search."""
         if self._adapter is None:
             return [list(map(self._record, search)) for search in self._searches]
-        return [[self._candidate(*one) for one in enumerate(hits)] for hits in self._searches]
+        return [
+            [self._candidate(tenant, *one) for one in enumerate(hits)] for hits in self._searches
+        ]
 
     def resolved(self, recalls: list[Recall]) -> Any:
         """Each search's winners, in the type that the hits came in."""
@@ -57,14 +59,17 @@ class Hits:
         parts = adapter.parts(hit)
         return self._fields.guessed(parts.data) if adapter.free_layout else self._fields, parts
 
-    def _candidate(self, place: int, hit: Any) -> Json:
+    def _candidate(self, tenant: Id, place: int, hit: Any) -> Json:
         """Some stores score by distance, so the place in the list stands in for the score."""
         record = self._record(hit)
         if "id" not in record:
             raise InvalidMessage(f"Hit {place} has no id, so nothing can be known about it.")
+        if normal(str(record.get("tenant", tenant))) != normal(str(tenant)):
+            advice = f"filter the search, for example by `{TENANT}`"
+            raise InvalidMessage(f"Hit {place} belongs to another tenant: {advice}.")
         needed = ("updated_at" if "updated_at" in record else "content"), "source", "valid_until"
         fact = only_fact(record, self._fact_key)
-        return picked(record, "tenant", "id", *needed) | {"metadata": fact, "score": -place}
+        return picked(record, "id", *needed) | {"metadata": fact, "score": -place}
 
     def _winners(self, hits: list[Any], recall: Recall) -> list[Any]:
         if self._adapter is None:
@@ -73,13 +78,15 @@ class Hits:
         winners = []
         for memory in recall.memories:
             hit = hits[-memory["score"]]  # a promoted record has the score of the hit it replaces
-            if normal(memory["id"]) in promoted:
-                fields, _ = self._read(self._adapter, hit)
-                if fields.content is None and self._adapter.free_layout:
-                    fields = fields.guessed({"content": memory.get("content")})
-                hit = self._adapter.build(fields.parts(memory, self._fact_key), hit)
-            winners.append(hit)
+            is_new = normal(memory["id"]) in promoted
+            winners.append(self._promoted(self._adapter, memory, hit) if is_new else hit)
         return winners
+
+    def _promoted(self, adapter: Adapter, record: Json, like: Any) -> Any:
+        fields, parts = self._read(adapter, like)
+        if adapter.free_layout:  # text needs a place, even where the hit had none
+            fields = fields.guessed({"content": record.get("content")})
+        return adapter.build(fields.parts(record, self._fact_key, parts.data), like)
 
     def _copies(self, marks: list[Json]) -> list[Any]:
         if self._adapter is None:

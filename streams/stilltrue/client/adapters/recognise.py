@@ -90,6 +90,8 @@ def _with(response: Any, name: str, hits: list[Any]) -> Any:
 def _chroma(columns: Mapping[str, Any]) -> Found:
     """`query` gives each column as one list for each query; `get` gives it flat."""
     names = [name for name in _CHROMAS if columns.get(name) is not None]
+    if len({len(columns[name]) for name in names}) != 1:
+        raise InvalidMessage("The hits' columns differ in length.")
     nested = any(isinstance(ids, list) for ids in columns["ids"])
     tables = zip(*(columns[name] if nested else [columns[name]] for name in names), strict=True)
     searches = [

@@ -1,0 +1,1 @@
+"""Turns a table's Debezium change topic into writes."""

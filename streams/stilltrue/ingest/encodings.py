@@ -1,0 +1,96 @@
+"""Debezium's spellings of column values, as plain JSON."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from hashlib import md5
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from ..client.answers import Json
+
+PLACEHOLDER = "__debezium_unavailable_value"
+
+_DAYS = 100_000  # as seconds, a smaller number would be a time in the first two days of 1970
+_EPOCH = datetime(1970, 1, 1)
+
+Decode = Callable[[Any, Json], Any]
+
+
+def _moment(per_second: int) -> Decode:
+    """A timestamp without a zone is taken as UTC, as Debezium takes it."""
+    return lambda value, _: (_EPOCH + _span(value, per_second)).isoformat() + "Z"
+
+
+def _time_of_day(per_second: int) -> Decode:
+    return lambda value, _: str(_span(value, per_second))
+
+
+def _span(value: int, per_second: int) -> timedelta:
+    return timedelta(microseconds=value * 1_000_000 // per_second)
+
+
+def _day(value: int, _: Json) -> str:
+    return (date(1970, 1, 1) + timedelta(days=value)).isoformat()
+
+
+def _decimal(value: Any, scale: Any) -> Any:
+    """As a string, which loses no digit."""
+    if not isinstance(value, str):
+        return value
+    unscaled = int.from_bytes(b64decode(value), signed=True)
+    return format(Decimal(f"{unscaled}e{-int(scale)}"), "f")
+
+
+_DECODERS: dict[str, Decode] = {
+    "io.debezium.time.Date": _day,
+    "io.debezium.time.Timestamp": _moment(10**3),
+    "io.debezium.time.MicroTimestamp": _moment(10**6),
+    "io.debezium.time.NanoTimestamp": _moment(10**9),
+    "io.debezium.time.Time": _time_of_day(10**3),
+    "io.debezium.time.MicroTime": _time_of_day(10**6),
+    "io.debezium.time.NanoTime": _time_of_day(10**9),
+    "io.debezium.data.Json": lambda value, _: msgspec.json.decode(value),
+    "io.debezium.data.VariableScaleDecimal": lambda v, _: _decimal(v["value"], v["scale"]),
+    "org.apache.kafka.connect.data.Date": _day,
+    "org.apache.kafka.connect.data.Timestamp": _moment(10**3),
+    "org.apache.kafka.connect.data.Time": _time_of_day(10**3),
+    "org.apache.kafka.connect.data.Decimal": lambda v, s: _decimal(v, s["parameters"]["scale"]),
+}
+
+
+def decoded(value: Any, schema: Json) -> Any:
+    """What cannot be decoded, such as `infinity` or the placeholder, stays as it came."""
+    try:
+        if isinstance(value, list) and "items" in schema:
+            return [decoded(item, schema["items"]) for item in value]
+        decode = _DECODERS.get(schema.get("name", ""))
+        return value if decode is None or value is None else decode(value, schema)
+    except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError):
+        return value
+
+
+def as_time(value: Any) -> Any:
+    """Without a schema, only its size tells a number of days from an epoch time."""
+    return _day(value, {}) if type(value) is int and abs(value) < _DAYS else value
+
+
+def placeholders(text: str) -> list[Any]:
+    """What stands for an unchanged large value, in each type of column that can hold one."""
+    raw = text.encode()
+    encoded, uuid = b64encode(raw).decode(), UUID(bytes=md5(raw).digest(), version=3)
+    hstore = msgspec.json.encode({text: text}).decode()
+    return [
+        text,
+        encoded,
+        raw.hex(),
+        [text],
+        [encoded],
+        list(raw),
+        [str(uuid)],
+        {text: text},
+        hstore,
+    ]

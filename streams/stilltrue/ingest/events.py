@@ -1,0 +1,102 @@
+"""Reads one message of a change topic, with or without the schema envelope."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from stilltrue_resolver.engine.clock import from_ms
+from stilltrue_resolver.rules import limits, times
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.times import NEVER, Instant
+
+from ..client.answers import Json
+from ..kafka.consumer import Record
+from .encodings import decoded
+
+Op = Literal["insert", "update", "delete", "tombstone"]
+
+_OPS: dict[str, Op] = {"r": "insert", "c": "insert", "u": "update", "d": "delete"}
+
+
+class Event(Struct):
+    op: Op
+    key: Json  # the primary key's columns; empty without a readable Kafka key
+    row: Json  # after the change; for a delete, what is known of it before
+    at: Instant  # NEVER for a tombstone, which has no time of its own
+
+
+class _Times(Struct):
+    ts_ms: int | None = None
+    ts_us: int | None = None
+
+    def instant(self) -> Instant:
+        micros = self.ts_us or (self.ts_ms or 0) * 1_000
+        return times.EPOCH + micros if micros > 0 else NEVER
+
+
+class _Payload(_Times, kw_only=True):
+    op: str
+    before: Json | None = None
+    after: Json | None = None
+    source: _Times | None = None
+
+
+class _Schema(Struct):
+    fields: list[Json] = []
+
+
+def read(record: Record) -> Event:
+    key = _key(record.key)
+    try:
+        value, schema = _opened(record.value)
+        if value is None:
+            return Event("tombstone", key, {}, NEVER)
+        payload = msgspec.convert(value, _Payload)
+        row_schema = _schemas(_schemas(schema).get("after"))
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"This is not a Debezium change event in JSON: {error}.") from None
+    if payload.op not in _OPS:
+        what = "a truncate, which names no rows" if payload.op == "t" else "not a row's change"
+        raise Refused(f"`op` is {payload.op[:20]!r}: {what}.")
+    op = _OPS[payload.op]
+    if op != "delete" and payload.after is None:
+        raise Refused("`after` is missing.")
+    row = (payload.before if op == "delete" else payload.after) or {}
+    return Event(op, key, _columns(row, row_schema), _date(payload, from_ms(record.timestamp)))
+
+
+def _date(payload: _Payload, sent: Instant) -> Instant:
+    """A snapshot's rows may have no time in the database, but only the connector's."""
+    at = (payload.source and payload.source.instant()) or payload.instant() or sent
+    if at > sent + limits.HOURS_AHEAD * times.HOUR:  # every later change would be dated after it
+        raise Refused(f"`ts_ms` is over {limits.HOURS_AHEAD} hours after the message was sent.")
+    return at
+
+
+def _key(raw: bytes | None) -> Json:
+    try:
+        key, schema = _opened(raw)
+        if isinstance(key, dict):
+            return _columns(key, _schemas(schema))
+    except (ValueError, RecursionError):
+        return {}
+    return {} if key is None else {"": key}
+
+
+def _opened(raw: bytes | None) -> tuple[Any, Any]:
+    value = msgspec.json.decode(raw) if raw else None
+    if isinstance(value, dict) and value.keys() == {"schema", "payload"}:
+        return value["payload"], value["schema"]
+    return value, None
+
+
+def _schemas(schema: Any) -> dict[str, Json]:
+    """A struct's fields, by name."""
+    return {str(one.get("field")): one for one in msgspec.convert(schema or {}, _Schema).fields}
+
+
+def _columns(row: Json, schemas: dict[str, Json]) -> Json:
+    if not schemas:
+        return row
+    return {name: decoded(value, schemas.get(name, {})) for name, value in row.items()}
