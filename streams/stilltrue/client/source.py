@@ -43,8 +43,9 @@ class AsyncSource:
     ) -> ChunkedEdition:
         """Make these chunks, all of the document, its current edition, and tag them for a store."""
         found = Chunks(chunks, fields, self._courier.intake.fact_key, _hash)
+        at = now() if at is None else at
         edition = await self.publish(found.version, parts=found.parts, summary=summary, at=at)
-        return found.tagged(self._names, edition)
+        return found.tagged(self._names, edition, at)
 
     def draft(
         self, version: str | int | None = None, *, parts: Mapping[str, Any] | None = None

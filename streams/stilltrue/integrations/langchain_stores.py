@@ -24,7 +24,7 @@ def documents(store: Any) -> Iterator[Document]:
 def by_ids(store: Any, ids: Sequence[Any]) -> list[Document]:
     if not (ids := possible_ids(store, ids)):
         return []
-    if _CHROMA not in lineage(type(store)):
+    if _CHROMA not in lineage(store):
         return list(store.get_by_ids(ids))
     found = store.get(list(dict.fromkeys(ids)))  # its `get_by_ids` fails on null metadata
     rows = zip(found["ids"], found["documents"], found["metadatas"], strict=True)
@@ -34,7 +34,7 @@ def by_ids(store: Any, ids: Sequence[Any]) -> list[Document]:
 def possible_ids(store: Any, ids: Sequence[Any]) -> list[Any]:
     """A tenant may have records that this store never held, and Qdrant fails on their ids."""
     given = [id for id in ids if id is not None]
-    if _QDRANT not in lineage(type(store)):
+    if _QDRANT not in lineage(store):
         return list(map(str, given))
     return [point for point in map(_point_id, given) if point is not None]
 
@@ -47,7 +47,7 @@ def _point_id(id: Any) -> int | str | None:
 
 
 def _pages(store: Any) -> Iterator[list[Any]]:
-    kinds = lineage(type(store))
+    kinds = lineage(store)
     if "langchain_core.InMemoryVectorStore" in kinds:
         return iter([list(store.store)])
     if _CHROMA in kinds:

@@ -8,7 +8,7 @@ from uuid import NAMESPACE_OID, uuid5
 from stilltrue_resolver.rules.identity import FactKey
 
 from ...errors import InvalidMessage
-from ..answers import Edition, Json
+from ..answers import Edition, Json, When
 from ..courier import encode
 from .fields import Fields
 from .hits import Hits
@@ -34,7 +34,7 @@ class Chunks:
         self.parts = dict(zip(self._names, texts, strict=True))
         self.version = hash(self._names)  # the same chunks in another order are another edition
 
-    def tagged(self, owner: Json, edition: Edition) -> ChunkedEdition:
+    def tagged(self, owner: Json, edition: Edition, at: When) -> ChunkedEdition:
         """A chunk keeps its id for as long as its text stays, so storing it again replaces it."""
         seen: Counter[str] = Counter()
         marks = []
@@ -44,6 +44,6 @@ class Chunks:
                 NAMESPACE_OID, encode([*map(str, owner.values()), name, seen[name]]).decode()
             )
             source = {"id": edition.id, "version": edition.version, "part": name}
-            marks.append({"id": str(id), "source": source})
+            marks.append({"id": str(id), "source": source, "updated_at": at})
         chunks = self._hits.stamped(marks)
         return ChunkedEdition(edition.kind, edition.id, edition.version, edition.parts, chunks)

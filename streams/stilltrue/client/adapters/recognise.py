@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from ...errors import InvalidMessage
 from . import libraries
 from .adapter import Adapter, Pair, Row
 from .fields import Fields
+
+T = TypeVar("T")
 
 _ADAPTERS: dict[str, Adapter] = {
     "langchain_core.Document": libraries.LangChainDocument(),
@@ -39,9 +41,9 @@ def recognise(hits: Any, fields: Fields | None) -> Found:
         return _chroma(hits)
     if isinstance(hits, Mapping) and isinstance(hits.get("results"), list):
         return _listed(hits["results"], fields, lambda new: {**hits, "results": new})
-    if name := _known(type(hits), _RESPONSES):
+    if name := _known(hits, _RESPONSES):
         return _listed(getattr(hits, name), fields, lambda new: _with(hits, name, new))
-    single = isinstance(hits, Mapping | str | bytes) or _known(type(hits), _ADAPTERS)
+    single = isinstance(hits, Mapping | str | bytes) or _known(hits, _ADAPTERS)
     if single or not isinstance(hits, Iterable):
         raise InvalidMessage("`hits` must be a list; put a single hit in one.")
     return _listed(hits, fields, list)
@@ -58,8 +60,8 @@ def _listed(given: Iterable[Any], fields: Fields | None, pack: Callable[[Any], A
 def _adapter(hit: Any, fields: Fields | None) -> Adapter | None:
     if isinstance(hit, str | int | float | UUID):
         return None
-    if adapter := _known(type(hit), _ADAPTERS):
-        return adapter  # type: ignore[no-any-return]
+    if adapter := _known(hit, _ADAPTERS):
+        return adapter
     if isinstance(hit, Mapping):
         if "memory" in hit and "hash" in hit and "id" in hit:
             return libraries.Mem0Memory()
@@ -72,12 +74,17 @@ def _adapter(hit: Any, fields: Fields | None) -> Adapter | None:
     )
 
 
-def _known(kind: type, table: Mapping[str, Any]) -> Any:
-    return next((table[name] for name in lineage(kind) if name in table), None)
+def _known(thing: object, table: Mapping[str, T]) -> T | None:
+    return next((table[name] for name in lineage(thing) if name in table), None)
+
+
+def lineage(thing: object) -> list[str]:
+    """Its class and all their bases, each as `package.Class`."""
+    return _lineage(type(thing))
 
 
 @lru_cache(maxsize=256)
-def lineage(kind: type) -> list[str]:
+def _lineage(kind: type) -> list[str]:
     return [f"{one.__module__.partition('.')[0]}.{one.__name__}" for one in kind.__mro__]
 
 
