@@ -8,6 +8,7 @@ import uvloop
 
 from stilltrue import logs
 from stilltrue.local import LocalError
+from stilltrue.local.folders import cache_dir
 from stilltrue.settings import Settings, variable
 
 from . import fanout, latency, profiling, race, report, wide, workers
@@ -65,6 +66,9 @@ def main():
     options = parse()
     for setting in Settings.__struct_fields__:  # the worker runs on its defaults
         os.environ.pop(variable(setting), None)
+    # Children start from bytecode, as after `pip install`, and leave none in the checkout.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "benchmarks" / "bytecode")
     logs.quiet_drivers()
     report.OUT.mkdir(exist_ok=True)
     try:

@@ -20,8 +20,9 @@ _TENANT_BY_SHARD = {shard_of(name): name for name in (f"probe{n}" for n in range
 
 
 class Peer:
-    def __init__(self, name, work, command):
+    def __init__(self, name, work, command, share=1):
         self.name, self.work, self._command = name, work, command
+        self.share = share  # of the standard workload
 
     @cached_property
     def command(self):
@@ -109,7 +110,8 @@ def _python(name, module):
 
 _LATEST = "latest only"
 STILLTRUE = Stilltrue("stilltrue", "the whole contract", _here("stilltrue", "worker"))
-FAUST = Peer("Faust agent", _LATEST, _python("faust", "faust_agent"))
+# Faust's cost is for each event, not each row. On the whole workload it would take half the run.
+FAUST = Peer("Faust agent", _LATEST, _python("faust", "faust_agent"), share=0.25)
 BARE = Peer("bare aiokafka loop", f"{_LATEST}: the ceiling", _here("benchmarks.peers.bare"))
 ECHO = Peer("echo", "none", _here("benchmarks.peers.bare", "echo"))
 CONTENDERS = {

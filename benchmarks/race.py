@@ -24,7 +24,7 @@ async def measure(bench, options):
     for repeat in range(options.repeats):  # interleaved, so that a slow minute hits them all
         for contender, some in outcomes.items():
             async with bench.run(contender) as run:
-                some.append(await drain.standard(run, bench.scale))
+                some.append(await drain.standard(run, bench.scale * contender.share))
             rates = (f"{figure(getattr(some[-1], work).rate)} {work}/s" for work in WORKS)
             note(f"{repeat + 1}/{options.repeats} {contender.name}: {', '.join(rates)}")
 

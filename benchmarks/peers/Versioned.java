@@ -13,6 +13,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
@@ -21,8 +22,10 @@ import org.apache.kafka.streams.processor.PunctuationType;
 import org.apache.kafka.streams.processor.api.Processor;
 import org.apache.kafka.streams.processor.api.ProcessorContext;
 import org.apache.kafka.streams.processor.api.Record;
+import org.apache.kafka.streams.state.RocksDBConfigSetter;
 import org.apache.kafka.streams.state.Stores;
 import org.apache.kafka.streams.state.VersionedKeyValueStore;
+import org.rocksdb.Options;
 import redis.clients.jedis.Jedis;
 
 /**
@@ -146,6 +149,15 @@ public class Versioned {
     }
   }
 
+  /** The default of 16 MB would have RocksDB flush and compact during the run. */
+  public static class Roomy implements RocksDBConfigSetter {
+    public void setConfig(String store, Options options, Map<String, Object> settings) {
+      options.setWriteBufferSize(128L << 20);
+    }
+
+    public void close(String store, Options options) {}
+  }
+
   public static void main(String[] arguments) {
     var versions = Stores.persistentVersionedKeyValueStore("facts", Duration.ofDays(365));
     var store = Stores.versionedKeyValueStoreBuilder(versions, Serdes.ByteArray(), Serdes.ByteArray());
@@ -163,6 +175,7 @@ public class Versioned {
     settings.put("state.dir", "state");
     settings.put("default.key.serde", Serdes.ByteArraySerde.class);
     settings.put("default.value.serde", Serdes.ByteArraySerde.class);
+    settings.put("rocksdb.config.setter", Roomy.class);
     settings.put("poll.ms", 20);
     settings.put("consumer.isolation.level", "read_committed");
     settings.put("producer.batch.size", 256_000);

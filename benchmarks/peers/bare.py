@@ -1,4 +1,4 @@
-"""No framework: aiokafka's batches and one Redis call each. With `echo`, not even Redis."""
+"""No framework: aiokafka's batches, and Redis in bulk. With `echo`, not even Redis."""
 
 import asyncio
 import sys

@@ -28,6 +28,7 @@ app = faust.App(
     latest.PREFIX,
     broker=f"kafka://{latest.KAFKA}",
     web_enabled=False,
+    cython_optimizations=True,
     topic_disable_leader=True,
     topic_allow_declare=False,
     key_serializer="raw",
@@ -36,7 +37,7 @@ app = faust.App(
     stream_buffer_maxsize=4 * latest.WRITE_BATCH,
     producer_max_batch_size=latest.SEND_BYTES // 8,
     producer_max_request_size=latest.SEND_BYTES,
-    producer_linger=0.005,
+    producer_linger=WITHIN,
 )
 redis = Redis.from_url(latest.REDIS)
 results = app.topic(latest.RESULTS)

@@ -1,7 +1,8 @@
 """The job of every Python peer: keep each fact's latest version in Redis, and answer from it.
 
-It is as cheap as it can be: no validation, no history, one Redis call a batch, and dates compared
-as text, which the workload's one spelling allows.
+It is as cheap as it can be: no validation, no history, and dates compared as text, which the
+workload's one spelling allows. MGET then MSET is faster than a script, and is safe while producers
+key by tenant.
 """
 
 import gc
@@ -15,13 +16,6 @@ WRITE_BATCH, RECALL_BATCH = 5_000, 500
 SEND_BYTES = 3_000_000  # holds the results of one batch of recalls
 
 _DATE = 24  # a stored value is the date, then the message
-_KEEP_LATER = f"""
-for n, key in ipairs(KEYS) do
-  if redis.call('GETRANGE', key, 0, {_DATE - 1}) < string.sub(ARGV[n], 1, {_DATE}) then
-    redis.call('SET', key, ARGV[n])
-  end
-end
-"""
 
 
 def calm_gc():
@@ -30,14 +24,28 @@ def calm_gc():
     gc.set_threshold(100_000)
 
 
-def store(redis, values):
-    """One call on a blocking or an asyncio client."""
-    keys, stored = [], []
-    for value in values:
-        write = orjson.loads(value)
-        keys.append(f"{write['tenant']}:{write['metadata']['fact_id']}")
-        stored.append(write["updated_at"].encode() + value)
-    return redis.eval(_KEEP_LATER, len(keys), *keys, *stored)
+class Writes:
+    """A batch of writes: MGET its `keys`, and MSET what `later` makes of the rows."""
+
+    def __init__(self, values):
+        self._rows = rows = {}
+        for value in values:
+            write = orjson.loads(value)
+            key = f"{write['tenant']}:{write['metadata']['fact_id']}"
+            row = write["updated_at"].encode() + value
+            if row > rows.get(key, b""):
+                rows[key] = row
+        self.keys = list(rows)
+
+    def later(self, rows):
+        pairs = zip(self._rows.items(), rows, strict=True)
+        return {key: new for (key, new), old in pairs if not old or new > old}
+
+
+async def store(redis, values):
+    writes = Writes(values)
+    if later := writes.later(await redis.mget(writes.keys)):
+        await redis.mset(later)
 
 
 class Recalls:

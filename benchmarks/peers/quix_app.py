@@ -22,7 +22,9 @@ producer = app.get_producer()
 
 class Apply(BatchingSink):
     def write(self, batch):
-        latest.store(redis, [item.value for item in batch])
+        writes = latest.Writes([item.value for item in batch])
+        if later := writes.later(redis.mget(writes.keys)):
+            redis.mset(later)
 
 
 class Answer(BatchingSink):

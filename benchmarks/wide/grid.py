@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from time import perf_counter
 
 from stilltrue import StillTrueError
 
@@ -22,7 +23,7 @@ _PARTIES = "observer", "worker", "redis"  # the observer is the client here
 async def measure(bench, options):
     rows, growths, failures = [], [], []
     for case in (CASES[name] for name in options.case or CASES):
-        note(f"Wide: {case.name}")
+        began = perf_counter()
         small = bench.scaled(case.size, least=min(case.size, 10))
         costs = {WAYS[name]: [] for name in options.way or WAYS}
         try:
@@ -34,6 +35,7 @@ async def measure(bench, options):
         except (Failed, StillTrueError, TimeoutError) as error:
             failures.append(f"**{case.name} did not finish**: {str(error) or 'it ran out of time'}")
             options.failed = True
+        note(f"Wide: {case.name} took {perf_counter() - began:.0f} s")
         for way, some in costs.items():
             if some:
                 cells, growth = _cells(some)

@@ -66,12 +66,16 @@ class Topics(Way):
         if topic != "recalls" and plan.kind != "erase":
             await wire.send(topic, [message(body, plan.keyed) for body in bodies])
             return []
-        starts = await wire.ends("results")
-        await wire.send(topic, [message(b | {"request_id": n}) for n, b in enumerate(bodies)])
-        ends = await self.run.output("results", starts, len(bodies))
-        results = [result async for result in wire.read("results", starts, ends)]
-        for result in results:
-            require(result["status"] == "ok", f"An error came back: {result}")
+        starts, results = await wire.ends("results"), []
+        awaited = {f"r{sum(starts)}-{n}": body for n, body in enumerate(bodies)}
+        await wire.send(topic, [message(b | {"request_id": id}) for id, b in awaited.items()])
+        while awaited:  # a receipt may have several pages, and may come twice
+            ends = await self.run.output("results", starts, len(awaited))
+            async for result in wire.read("results", starts, ends):
+                require(result["status"] == "ok", f"An error came back: {result}")
+                if not result.get("more") and awaited.pop(result["request_id"], None):
+                    results.append(result)
+            starts = ends
         return results
 
 
