@@ -122,10 +122,8 @@ async def _warnings(server: Server) -> list[str]:
 
 
 async def _both(servers: Servers) -> Findings:
-    settings, kafka, store = servers
-    found = await losses.compare(kafka.cluster, store, kafka.applied)
-    if lost := losses.losses(found, kafka.inputs):
+    if lost := (await servers.compare()).lost:
         raise Unusable(losses.explain(lost))
     yield Finding("ok", "Kafka holds all that Redis has yet to apply.")
-    workers = await groups.hosts(settings, groups.STATE)
+    workers = await groups.hosts(servers.settings, groups.STATE)
     yield Finding("ok" if workers else "warning", f"Workers: {len(workers)}.")

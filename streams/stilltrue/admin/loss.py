@@ -4,28 +4,24 @@ from stilltrue_resolver.engine import Engine
 from stilltrue_resolver.engine.clock import floor_ms
 from stilltrue_resolver.store.base import Fenced, Unavailable
 
-from ..kafka import losses
 from .servers import Servers
 
 
 async def find_loss(servers: Servers) -> list[str]:
     """A sentence for each partition that stops the workers."""
-    _, kafka, store = servers
-    found = await losses.compare(kafka.cluster, store, kafka.applied)
-    return [str(standing) for standing in losses.losses(found, kafka.inputs)]
+    return [str(standing) for standing in (await servers.compare()).lost]
 
 
 async def accept_loss(servers: Servers) -> list[str]:
     """Have each such partition applied from the first message that Kafka still holds."""
-    settings, kafka, store = servers
+    settings, _, store = servers
     engine = Engine(store, settings.intake())
     await engine.open()
-    found = await losses.compare(kafka.cluster, store, kafka.applied)
-    lost = losses.losses(found, kafka.inputs)
+    found = await servers.compare()
     try:
-        for one in lost:
+        for one in found.lost:
             commits = found.fence.resets(one.name, one.start, range(one.start, one.end + 1))
             await store.commit(commits, floor_ms(engine.clock()))
     except Fenced:
         raise Unavailable("The offsets in Redis have just moved. Try again.") from None
-    return [str(standing) for standing in lost]
+    return [str(standing) for standing in found.lost]

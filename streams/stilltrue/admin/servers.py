@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from stilltrue_resolver.store.redis import RedisStore
 
+from ..kafka import groups, losses
 from ..kafka.log import KafkaLog
 from ..settings import Settings
 
@@ -14,6 +15,9 @@ class Servers(NamedTuple):
     settings: Settings
     kafka: KafkaLog
     store: RedisStore
+
+    async def compare(self) -> losses.Comparison:
+        return await losses.compare(self.kafka, self.store, await groups.noted(self.settings))
 
 
 @asynccontextmanager

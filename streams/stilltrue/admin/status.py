@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from ..kafka import groups, losses, topics
+from ..kafka import groups, topics
 from ..kafka.cluster import END, START
 from ..kafka.consumer import Consumer, Partition, PositionLost
 from ..settings import Settings
@@ -31,8 +31,9 @@ class Status(Struct, frozen=True):
 
 async def status(servers: Servers) -> Status:
     settings, kafka, store = servers
-    found = await losses.compare(kafka.cluster, store, kafka.inputs)
-    spans = {(s.topic, s.partition): (max(s.lowest, s.start), s.end) for s in found.standings}
+    found = await servers.compare()
+    inputs = [one for one in found.standings if one.topic in kafka.inputs]
+    spans = {(s.topic, s.partition): (max(s.lowest, s.start), s.end) for s in inputs}
     spans |= await _requests(servers)
     sent_ms = await _oldest(settings, {p: at for p, (at, end) in spans.items() if at < end})
     due, owed = await store.owed(int(time.time() * 1_000))
@@ -41,7 +42,7 @@ async def status(servers: Servers) -> Status:
         [_lag(topic, spans, sent_ms) for topic in dict.fromkeys(topic for topic, _ in spans)],
         due,
         owed - due,
-        [str(standing) for standing in losses.losses(found, kafka.inputs)],
+        [str(standing) for standing in found.lost],
     )
 
 

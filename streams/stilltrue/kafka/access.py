@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import errors
@@ -28,6 +28,8 @@ _FOR_AN_OPERATOR = (
     errors.MessageSizeTooLargeError,
     errors.IncompatibleBrokerVersion,
 )
+
+_closing: set[asyncio.Future[None]] = set()
 
 
 def options(settings: Settings) -> dict[str, Any]:
@@ -90,10 +92,13 @@ async def translated(seconds: float = PATIENCE) -> AsyncIterator[None]:
         raise Unavailable(f"Kafka: {error}") from None
 
 
-async def abandon(closing: Awaitable[None]) -> None:
-    """Close a client, but never wait on a broker that is gone."""
+async def abandon(closing: Awaitable[None], seconds: float = 2) -> None:
+    """Close a client, but never wait long on a broker that is gone.
+
+    The closing goes on meanwhile. Cut short, it would leave the client's tasks running for ever.
+    """
     task = asyncio.ensure_future(closing)
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    with suppress(TimeoutError, errors.KafkaError):
-        await asyncio.wait([task], timeout=2)
-    task.cancel()
+    await asyncio.wait([task], timeout=seconds)

@@ -102,9 +102,9 @@ class Consumer:
         states = {p: assignment.state_value(p) for p in assignment.tps} if assignment else {}
         return {p: state.position for p, state in states.items() if state.has_valid_position}
 
-    async def commit(self, positions: dict[Partition, int]) -> None:
+    async def commit(self, positions: dict[Partition, int], note: str = "") -> None:
         """A commit that fails only means that some messages come again."""
-        mine = {TopicPartition(*p): positions[p] for p in self.assigned & positions.keys()}
+        mine = {TopicPartition(*p): (positions[p], note) for p in self.assigned & positions.keys()}
         with suppress(Unavailable, Unusable):
             async with access.translated(2):
                 if mine:

@@ -1,12 +1,43 @@
 """What Kafka knows of the workers' two consumer groups."""
 
+from contextlib import suppress
+
+import msgspec
 from aiokafka import errors
+
+from stilltrue_resolver.store.base import Offsets
 
 from ..settings import Settings
 from .consumer import Partition
 from .topics import admin
 
 STATE, REQUESTS = "state", "requests"
+
+_NOTE_BYTES = 4_096  # the brokers' default limit
+_decode_note = msgspec.json.Decoder(dict[str, dict[int, int]]).decode
+
+
+def note(floor: Offsets) -> str:
+    """What Redis is known to have held, to go with the state group's commits."""
+    by_topic: dict[str, dict[str, int]] = {}
+    for partition, offset in floor.items():
+        topic_id, _, number = partition.partition(":")
+        by_topic.setdefault(topic_id, {})[number] = offset
+    encoded = msgspec.json.encode(by_topic).decode()
+    return encoded if len(encoded) <= _NOTE_BYTES else ""
+
+
+async def noted(settings: Settings) -> Offsets:
+    """The highest of all notes. One on another topic outlives the deletion of a topic."""
+    async with admin(settings) as client:
+        found = await client.list_consumer_group_offsets(settings.topic(STATE))
+    floor: Offsets = {}
+    for text in {one.metadata or "" for one in found.values()}:
+        with suppress(msgspec.DecodeError):
+            for topic_id, offsets in _decode_note(text).items():
+                named = {f"{topic_id}:{number}": at for number, at in offsets.items()}
+                floor |= {name: max(at, floor.get(name, 0)) for name, at in named.items()}
+    return floor
 
 
 async def committed(settings: Settings, group: str) -> dict[Partition, int]:

@@ -7,7 +7,7 @@ from typing import Any
 from stilltrue_resolver.rules import times
 from stilltrue_resolver.rules.intake import RESULTS
 from stilltrue_resolver.rules.work import Outgoing
-from stilltrue_resolver.store.base import Offsets
+from stilltrue_resolver.store.base import Offsets, Unavailable
 
 from ..settings import Settings
 from . import topics
@@ -35,7 +35,11 @@ class KafkaLog:
         named = {message.topic for message in messages}
         missing = await self.missing(named)
         full = {name: self.settings.topic(RESULTS if name in missing else name) for name in named}
-        await self.producer.send([Message(full[m.topic], m.key, m.value) for m in messages])
+        try:
+            await self.producer.send([Message(full[m.topic], m.key, m.value) for m in messages])
+        except Unavailable:
+            self._existing.clear()
+            raise
 
     async def missing(self, reply_topics: Iterable[str]) -> set[str]:
         """Sending to a missing topic would hold up everything else for a long time."""

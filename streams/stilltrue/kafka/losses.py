@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from stilltrue_resolver.engine import Fence
-from stilltrue_resolver.store.base import Store
+from stilltrue_resolver.store.base import Offsets, Store
 
-from .cluster import END, START, Cluster
+from .cluster import END, START
+from .log import KafkaLog
 from .metadata import Topic
 
 
 class Standing(Struct, frozen=True):
-    topic: str
+    topic: str  # empty for one that has been deleted
     partition: int
     name: str  # among the stored offsets
     lowest: int  # of the shards' offsets
@@ -26,6 +27,11 @@ class Standing(Struct, frozen=True):
         return self.lowest < self.start or self.highest > self.end
 
     def __str__(self) -> str:
+        if not self.topic:
+            return (
+                f"Redis had applied partition {self.partition} of a topic that has since been "
+                f"deleted up to offset {self.start}, but is now back at {self.lowest}."
+            )
         applied = self.lowest if self.lowest < self.start else self.highest
         return (
             f"Redis has applied {self.topic} partition {self.partition} up to offset {applied}, "
@@ -37,10 +43,12 @@ class Comparison(Struct, frozen=True):
     topics: dict[str, Topic]
     fence: Fence
     standings: list[Standing]
+    lost: list[Standing]
 
 
-async def compare(cluster: Cluster, store: Store, names: Sequence[str]) -> Comparison:
-    """All three only grow, so in this order none can seem to be out of line."""
+async def compare(kafka: KafkaLog, store: Store, floor: Offsets) -> Comparison:
+    """Starts, offsets and ends only grow, so read in this order none can seem out of line."""
+    cluster, names = kafka.cluster, kafka.applied
     topics = await cluster.topics(names)
     starts = await cluster.offsets(topics, START)
     fence = await Fence.read(store)
@@ -51,12 +59,17 @@ async def compare(cluster: Cluster, store: Store, names: Sequence[str]) -> Compa
         for number in sorted(topics[topic].leaders)
         for n in [topics[topic].partition(number)]
     ]
-    return Comparison(topics, fence, standings)
+    # Notices that Kafka has dropped are no loss to the table.
+    lost = [s for s in standings if s.lost and (s.topic != kafka.notices or s.highest > s.end)]
+    return Comparison(topics, fence, standings, lost + _deleted(fence, floor, ends))
 
 
-def losses(found: Comparison, inputs: Sequence[str]) -> list[Standing]:
-    """Notices that Kafka has dropped are no loss to the table."""
-    return [s for s in found.standings if s.lost and (s.topic in inputs or s.highest > s.end)]
+def _deleted(fence: Fence, floor: Offsets, existing: Offsets) -> list[Standing]:
+    return [
+        Standing("", int(n.partition(":")[2]), n, fence.lowest(n), fence.highest(n), at, at)
+        for n, at in floor.items()
+        if n not in existing and fence.lowest(n) < at
+    ]
 
 
 def explain(lost: Sequence[Standing]) -> str:

@@ -8,9 +8,12 @@ from zlib import crc32
 
 from aiokafka import AIOKafkaProducer
 
+from stilltrue_resolver.store.base import Unavailable
+
 from ..settings import Settings
 from . import access, topics
 
+_DOUBT_AFTER = 0.5  # seconds without an acknowledgement
 _BATCH_BYTES = 900_000  # under the brokers' default limit; a larger message goes alone
 
 
@@ -41,31 +44,44 @@ class Producer:
         waiting += messages
         await asyncio.shield(sent)
 
-    async def close(self) -> None:
+    async def close(self, seconds: float = 2) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
-            await access.abandon(producer.stop())
+            await access.abandon(producer.stop(), seconds)
 
     async def _send_in_turn(self, messages: list[Message]) -> None:
         async with self._turn:
             self._next = None
             try:
                 async with access.translated(access.PATIENCE + len(messages) // 10_000):
-                    await self._send(messages)
+                    await self._send_unless_deleted(messages)
             except Exception:
-                await self.close()  # or it would go on retrying what the caller will send again
+                await self.close(0)  # or what the caller sends again would queue behind this
                 raise
 
-    async def _send(self, messages: list[Message]) -> None:
-        if self._producer is None:
-            self._producer = AIOKafkaProducer(
-                **access.options(self._settings),
-                acks="all",
-                max_batch_size=_BATCH_BYTES,
-                max_request_size=topics.MESSAGE_BYTES,
-            )
-            await self._producer.start()
-        producer = self._producer
+    async def _send_unless_deleted(self, messages: list[Message]) -> None:
+        """aiokafka would wait for a deleted topic to come back, and all other sends with it."""
+        producer = self._producer or await self._start()
+        sending = asyncio.create_task(self._send(producer, messages))
+        try:
+            while not (await asyncio.wait([sending], timeout=_DOUBT_AFTER))[0]:
+                await _require(producer.client, {message.topic for message in messages})
+            await sending
+        finally:
+            sending.cancel()
+            sending.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _start(self) -> Any:
+        producer = self._producer = AIOKafkaProducer(
+            **access.options(self._settings),
+            acks="all",
+            max_batch_size=_BATCH_BYTES,
+            max_request_size=topics.MESSAGE_BYTES,
+        )
+        await producer.start()
+        return producer
+
+    async def _send(self, producer: Any, messages: list[Message]) -> None:
         counts = {t: len(await producer.partitions_for(t)) for t in {m.topic for m in messages}}
         batches: dict[tuple[str, int], list[Any]] = defaultdict(list)
         for topic, key, value, timestamp, headers in messages:
@@ -83,3 +99,12 @@ class Producer:
                 if not queue:
                     del batches[topic, partition]
         await asyncio.gather(*acknowledged)
+
+
+async def _require(client: Any, names: set[str]) -> None:
+    for name in names:
+        client.add_topic(name)
+    if await client.force_metadata_update():
+        for name in names - client.cluster.unauthorized_topics:
+            if client.cluster.partitions_for_topic(name) is None:
+                raise Unavailable(f"The topic {name} does not exist.")

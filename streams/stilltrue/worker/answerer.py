@@ -14,7 +14,6 @@ from ..kafka.cluster import END, START
 from ..kafka.consumer import Partition, Record, Subscription
 from ..kafka.log import KafkaLog
 from .barrier import BATCH, Barrier
-from .floor import Floor
 from .parking import Pending
 from .refusals import Refusal, set_aside
 from .service import Loop, persist, wait_for
@@ -26,18 +25,12 @@ _PARKED_BYTES = 32_000_000  # beyond this, requests wait in Kafka
 
 class Answerer(Loop):
     def __init__(
-        self,
-        ended: "asyncio.Future[None]",
-        intake: Intake,
-        kafka: KafkaLog,
-        barrier: Barrier,
-        floor: Floor,
+        self, ended: "asyncio.Future[None]", intake: Intake, kafka: KafkaLog, barrier: Barrier
     ) -> None:
         super().__init__(ended)
         self._intake = intake
         self._kafka = kafka
         self._barrier = barrier
-        self._floor = floor
         self._subscription: Subscription | None = None
         self._topic_id: str | None = None
         self._in_flight = 0
@@ -103,9 +96,9 @@ class Answerer(Loop):
             strong = [pending for pending in pendings if pending.request.strong]
             if len(strong) < len(pendings):
                 eventual = [pending for pending in pendings if not pending.request.strong]
-                await self._barrier.admit(eventual, self._floor.offsets)
+                await self._barrier.admit(eventual, self._barrier.floor.offsets)
             if strong:
-                await self._barrier.admit(strong, await persist("barrier", self._kafka.horizon))
+                await self._barrier.admit(strong, await persist("barrier", self._barrier.horizon))
         finally:
             self._in_flight -= 1
             self._landed.set()

@@ -46,8 +46,8 @@ class Worker(faust.App):
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=ended.get_loop())
         self.floor = Floor()
         applier = Applier(ended, engine, kafka, self.floor)
-        barrier = Barrier(ended, engine, kafka, wake=applier.applied)
-        answerer = Answerer(ended, engine.intake, kafka, barrier, self.floor)
+        barrier = Barrier(ended, engine, kafka, self.floor, wake=applier.applied)
+        answerer = Answerer(ended, engine.intake, kafka, barrier)
         loops: list[Loop] = [applier, answerer, barrier, Drainer(ended, engine, kafka)]
         self.loops = [*loops, Watchdog(ended, loops)]
 

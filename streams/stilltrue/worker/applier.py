@@ -68,7 +68,7 @@ class Applier(Loop):
     async def release(self) -> None:
         consumer, self._consumer = self._consumer, None
         if consumer:
-            await consumer.commit(self._positions)
+            await consumer.commit(self._positions, groups.note(self._floor.offsets))
             await consumer.close()
 
     async def _join(self) -> Consumer:
@@ -94,9 +94,9 @@ class Applier(Loop):
         self._assignment, assigned = consumer.assignments, consumer.assigned
         await self._engine.open()  # Redis may have come back empty
         await topics.create_missing(self._kafka.settings, self._kafka.cluster)
-        found = await losses.compare(self._kafka.cluster, self._engine.store, self._kafka.applied)
-        if lost := losses.losses(found, self._kafka.inputs):
-            raise Unusable(losses.explain(lost))
+        found = await losses.compare(self._kafka, self._engine.store, self._floor.offsets)
+        if found.lost:
+            raise Unusable(losses.explain(found.lost))
         mine = {p: s for s in found.standings if (p := (s.topic, s.partition)) in assigned}
         self._topics = found.topics
         self._positions = {partition: s.lowest for partition, s in mine.items()}
@@ -132,7 +132,6 @@ class Applier(Loop):
     async def _upkeep(self, consumer: Consumer, fence: Fence) -> bool:
         """Whether Redis and the topics are still as this worker knows them, even while idle."""
         self._next_upkeep = monotonic() + 1
-        await consumer.commit(self._positions)  # for lag tools, and for a new worker's floor
         cluster, positions = self._kafka.cluster, self._named(self._positions)
         await topics.create_missing(self._kafka.settings, cluster)
         if await cluster.topics(self._kafka.applied) != self._topics:
@@ -140,8 +139,9 @@ class Applier(Loop):
         self._progress.note(positions, await cluster.offsets(self._topics, END, committed=True))
         stored = await Fence.read(self._engine.store)
         inputs = [self._topics[name] for name in self._kafka.inputs]
-        self._floor.rise(stored, [topic.partition(n) for topic in inputs for n in topic.leaders])
-        return fence.agrees_with(stored, positions)
+        self._floor.follow(stored, [topic.partition(n) for topic in inputs for n in topic.leaders])
+        await consumer.commit(self._positions, groups.note(self._floor.offsets))  # for lag tools
+        return fence.agrees_with(stored, positions) and not stored.is_behind(fence)
 
     def _named(self, positions: Positions) -> Offsets:
         return {self._topics[topic].partition(n): at for (topic, n), at in positions.items()}

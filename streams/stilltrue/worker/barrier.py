@@ -13,6 +13,7 @@ from stilltrue_resolver.rules.work import Outgoing
 from stilltrue_resolver.store.base import Offsets, Unavailable, Unusable
 
 from ..kafka.log import KafkaLog
+from .floor import Floor
 from .parking import Parking, Pending
 from .service import Loop, log, persist, wait_for
 
@@ -22,16 +23,25 @@ _QUICK, _SLOW = 0.001, 0.05  # seconds between looks at what other workers have 
 
 class Barrier(Loop):
     def __init__(
-        self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog, wake: asyncio.Event
+        self,
+        ended: "asyncio.Future[None]",
+        engine: Engine,
+        kafka: KafkaLog,
+        floor: Floor,
+        wake: asyncio.Event,
     ) -> None:
         super().__init__(ended)
         self.parking = Parking()
+        self.floor = floor
         self.on_answered: Callable[[list[Pending]], None] = lambda _: None
         self._engine = engine
         self._kafka = kafka
         self._wake = wake
         self._pause = _QUICK
         self._next_upkeep = 0.0
+
+    async def horizon(self) -> Offsets:
+        return self.floor.offsets | await self._kafka.horizon()
 
     async def admit(self, pendings: list[Pending], horizon: Offsets) -> None:
         """Answer those that can be answered now, and park the rest."""
@@ -62,7 +72,7 @@ class Barrier(Loop):
             await self._engine.read_offsets(self.parking.shards)
             if self._pause == _SLOW and monotonic() > self._next_upkeep:
                 self._next_upkeep = monotonic() + 1
-                self.parking.forget_all_but(await self._kafka.horizon())
+                self.parking.wait_for_at_most(await self.horizon())
 
     def _park(self, pendings: list[Pending]) -> None:
         if pendings:

@@ -1,4 +1,4 @@
-"""The least that the table must hold before even an `eventual` request is answered from it.
+"""The least that the table must hold before any request is answered, even an `eventual` one.
 
 That is what it is known to have held a moment ago, so a sound table never makes a request wait.
 One that has been emptied or set back does, until it has caught up again.
@@ -14,18 +14,21 @@ from ..kafka.log import KafkaLog
 
 class Floor:
     def __init__(self) -> None:
-        self.offsets: Offsets = {}
+        self.offsets: Offsets = {}  # deleted topics stay: Redis is the only copy of those
 
     async def start(self, kafka: KafkaLog) -> None:
-        """A new worker goes by what Kafka has dropped, and by what earlier workers told it."""
+        """A new worker goes by what earlier ones noted, and by what Kafka has dropped."""
+        noted = await groups.noted(kafka.settings)
         topics = await kafka.cluster.topics(kafka.inputs)
-        reported = await groups.committed(kafka.settings, groups.STATE)
-        floor = await kafka.cluster.offsets(topics, START)
+        starts = await kafka.cluster.offsets(topics, START)
         ends = await kafka.cluster.offsets(topics, END, committed=True)
-        for (topic, number), offset in reported.items():
-            if topic in topics and (name := topics[topic].partition(number)) in ends:
-                floor[name] = max(floor[name], min(offset, ends[name]))
-        self.offsets = floor
+        self.offsets = {name: min(at, ends.get(name, at)) for name, at in noted.items()}
+        self._rise(starts)
 
-    def rise(self, stored: Fence, partitions: list[str]) -> None:
-        self.offsets = {p: max(self.offsets.get(p, 0), stored.lowest(p)) for p in partitions}
+    def follow(self, stored: Fence, partitions: list[str]) -> None:
+        self._rise({name: stored.lowest(name) for name in partitions})
+
+    def _rise(self, offsets: Offsets) -> None:
+        # A new dict, since requests that wait hold the old one.
+        higher = {name: at for name, at in offsets.items() if at > self.offsets.get(name, 0)}
+        self.offsets = self.offsets | higher

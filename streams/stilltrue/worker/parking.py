@@ -68,12 +68,11 @@ class Parking:
         self._soonest = min(deadlines, default=inf)
         return self._taken(overdue)
 
-    def forget_all_but(self, partitions: Offsets) -> None:
-        """Stop waiting for a topic that has been deleted."""
+    def wait_for_at_most(self, latest: Offsets) -> None:
+        """A horizon falls only where its topic has been deleted."""
         horizons = {id(p.horizon): p.horizon for queue in self._queues.values() for p in queue}
         for horizon in horizons.values():
-            for gone in horizon.keys() - partitions.keys():
-                del horizon[gone]
+            horizon |= {name: min(end, latest.get(name, 0)) for name, end in horizon.items()}
 
     def _taken(self, pendings: list[Pending]) -> list[Pending]:
         self.bytes -= sum(pending.size for pending in pendings)
