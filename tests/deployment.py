@@ -53,8 +53,13 @@ class Deployment:
         for worker in [self.launch() for _ in range(workers)]:
             await until(lambda w=worker: '"started"' in w.output() or not w.running)
             assert worker.running, worker.output()
-        self.admin = await self._opened(AIOKafkaAdminClient(bootstrap_servers=self.kafka), "close")
+        await self.listen()
         await until(lambda: self.groups_have(workers))
+        return self
+
+    async def listen(self):
+        """The second half of `start`, once the topics exist."""
+        self.admin = await self._opened(AIOKafkaAdminClient(bootstrap_servers=self.kafka), "close")
         self.producer = await self.new_producer()
         consumer = await self._opened(AIOKafkaConsumer(bootstrap_servers=self.kafka), "stop")
         numbers = range(self.partitions)
@@ -63,7 +68,6 @@ class Deployment:
         for partition in outputs:
             consumer.seek(partition, 0)
         self._listener = asyncio.create_task(self._listen(consumer))
-        return self
 
     async def new_producer(self, **options):
         options = {"acks": "all", "max_request_size": 5_000_000} | options

@@ -1,0 +1,206 @@
+"""A load of unique values, and the check of every answer and last notice against the model."""
+
+import asyncio
+import json
+import random
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+
+from tests.messages import change, connection, on_connection, on_source, recall, record
+from tests.model import Model, generate
+from tests.model.compare import assert_matches
+from tests.model.values import name
+from tests.notices import assert_last_notices_are_true, check_all
+from tests.waiting import until
+
+FIRST = 1_700_000_000  # seconds; dates only need to grow
+PATIENT = {"timeout_ms": 600_000}
+
+
+@dataclass
+class Verdict:
+    wrong_answers: list = field(default_factory=list)
+    unanswered: list = field(default_factory=list)
+    untrue_last_notices: list = field(default_factory=list)
+    unexpected_dead_letters: list = field(default_factory=list)
+    missing_dead_letters: list = field(default_factory=list)
+
+    @property
+    def problems(self):
+        return {kind: found for kind, found in vars(self).items() if found}
+
+
+def numbered(tenant, number):
+    return record(f"m{number}", FIRST + number, number, "count", tenant=tenant)
+
+
+class Load:
+    """Runs for the length of an `async with` block, whatever happens to the servers."""
+
+    def __init__(self, crew, seed=0, counters=4, pause=0.1):
+        self.crew, self.pause = crew, pause
+        self.rng = random.Random(f"load {seed}")
+        self.counts = {f"counter-{n}": 0 for n in range(counters)}  # the last number written
+        self.models = defaultdict(Model)  # by tenant
+        self.checks = {}  # by request id
+        self.bad = set()
+        self._numbers = count()
+        self._running = True
+        self._last = {}  # each counter's latest request
+
+    async def __aenter__(self):
+        steps = [(self._count, tenant) for tenant in self.counts]
+        steps += [(self._flip, "flipper-1"), (self._flip, "flipper-2"), (self._tell,), (self._err,)]
+        self._tasks = [asyncio.create_task(self._repeat(*step)) for step in steps]
+        return self
+
+    async def __aexit__(self, failed, *_):
+        self._running = False
+        for task in self._tasks if failed else ():
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=bool(failed))
+
+    async def progress(self):
+        """Wait until each counter has had an answer to a request sent after this call."""
+        before = dict(self._last)
+        await until(lambda: all(self._last.get(t) != before.get(t) for t in self.counts), 170)
+        asked = list(self._last.values())
+        await until(lambda: all(self.crew.results[one] for one in asked), 170)
+
+    async def verdict(self):
+        await self.crew.quiet()
+        now = time.time_ns() // 1000
+        await asyncio.gather(*(self._audit(tenant) for tenant in self.counts))
+        truths = {tenant: check_all(model, tenant, now) for tenant, model in self.models.items()}
+        await asyncio.gather(*(self._recheck(*one) for one in truths.items()))
+        with suppress(TimeoutError):
+            await until(lambda: all(self.crew.results[one] for one in self.checks), 120)
+        verdict = Verdict()
+        for request_id, check in self.checks.items():
+            results = self.crew.results[request_id]
+            if not any(result["status"] == "ok" for result in results):
+                verdict.unanswered.append((request_id, results))
+            for result in (result for result in results if result["status"] == "ok"):
+                verdict.wrong_answers += _failure(check, result)
+        notices = self._notices()
+        for tenant, truth in truths.items():
+            verdict.untrue_last_notices += _failure(_last_are_true, notices[tenant], truth)
+        letters = {letter.value for letter in self.crew.seen["dead-letters"]}
+        verdict.unexpected_dead_letters = list(letters - self.bad)
+        verdict.missing_dead_letters = list(self.bad - letters)
+        return verdict
+
+    def reused_sequences(self):
+        """How often two different notices of a connection had one `sequence`."""
+        sent = {
+            (n["tenant"], name(n["connection_id"]), n["sequence"], n["notice_id"])
+            for some in self._notices().values()
+            for n in some
+        }
+        return len(sent) - len({one[:3] for one in sent})
+
+    # The load
+
+    async def _repeat(self, step, *args):
+        while self._running:
+            await step(*args)
+            await asyncio.sleep(self.pause)
+
+    async def _count(self, tenant):
+        """A write, then a recall that must see it."""
+        number = self.counts[tenant] + 1
+        await self.crew.deliver("writes", numbered(tenant, number))
+        self.counts[tenant] = number
+
+        def fresh(result):
+            assert result["memories"][0]["content"] >= number, f"stale: {number} {result}"
+
+        self._last[tenant] = await self._ask(recall(numbered(tenant, 0), tenant=tenant), fresh)
+
+    async def _flip(self, tenant):
+        """Breaks and mends the same few connections, so that their sequences run high."""
+        if tenant not in self.models:
+            for n in range(6):
+                premise = on_source("s", "ab"[n % 2]) if n < 4 else on_connection(n - 4, 1)
+                await self._put(tenant, "connections", connection(n, 1, premise))
+        at = FIRST + next(self._numbers)
+        await self._put(tenant, "changes", change("s", self.rng.choice("ab"), at))
+        await asyncio.sleep(2 * self.pause)
+
+    async def _tell(self):
+        """A new tenant's whole history, out of order, then questions about it."""
+        tenant = f"story-{next(self._numbers)}"
+        history = generate.history(self.rng, tenant, 30)
+        shuffled = self.rng.sample(history, len(history))
+        await asyncio.gather(*(self._put(tenant, *message) for message in shuffled))
+        now = time.time_ns() // 1000
+        asked = []
+        for request in generate.requests(self.rng, tenant, history, 5):
+            expected = self.models[tenant].answer(request, now)
+            del expected["request_id"]
+            if expected["status"] == "ok":
+                asked.append(self._ask(request, lambda got, e=expected: assert_matches(got, e)))
+        await asyncio.gather(*asked)
+        await asyncio.sleep(10 * self.pause)
+
+    async def _err(self):
+        message = f"not JSON {next(self._numbers)}".encode()
+        self.bad.add(message)
+        await self.crew.deliver("writes", message)
+        await asyncio.sleep(5 * self.pause)
+
+    async def _put(self, tenant, topic, body, sent=None):
+        body, sent = {"tenant": tenant} | body, sent or int(time.time() * 1000)
+        self.models[tenant].add(topic, body, sent)
+        await self.crew.deliver(topic, body, timestamp_ms=sent)
+
+    async def _ask(self, request, check):
+        """Does not wait for the result, so the load goes on through an outage."""
+        request_id = f"load-{next(self._numbers)}"
+        self.checks[request_id] = check
+        await self.crew.deliver("recalls", request | PATIENT | {"request_id": request_id})
+        return request_id
+
+    # The check
+
+    async def _audit(self, tenant):
+        """Every number that was written is in the table."""
+
+        def all_there(result):
+            assert result["untracked"] == [], f"lost: {tenant} {result['untracked']}"
+
+        numbers = range(1, self.counts[tenant] + 1)
+        for first in range(0, len(numbers), 500):
+            ids = [{"id": f"m{number}"} for number in numbers[first : first + 500]]
+            await self._ask(recall(*ids, tenant=tenant), all_there)
+
+    async def _recheck(self, tenant, truth):
+        request = {"op": "check", "tenant": tenant, "connection_ids": [c["id"] for c in truth]}
+        await self._ask(request, lambda got: assert_matches(got, {"connections": truth}))
+
+    def _notices(self):
+        by_tenant = defaultdict(list)
+        for notice in (json.loads(one.value) for one in self.crew.seen["reassessments"]):
+            by_tenant[notice["tenant"]].append(notice)
+        return by_tenant
+
+
+def _last_are_true(notices, truth):
+    """Of each connection's notices with its highest sequence, there is one, and it is true."""
+    highest = defaultdict(int)
+    for notice in notices:
+        id_ = name(notice["connection_id"])
+        highest[id_] = max(highest[id_], notice["sequence"])
+    last = [n for n in notices if n["sequence"] == highest[name(n["connection_id"])]]
+    assert_last_notices_are_true(last, truth)
+
+
+def _failure(check, *args):
+    try:
+        check(*args)
+    except AssertionError as failure:
+        return [str(failure)[:1_000]]
+    return []

@@ -1,0 +1,164 @@
+"""A real worker, with hooks: `python -m tests.faults.saboteur worker`.
+
+`PLANT` names defects to put in. After SIGUSR1, the worker dies by SIGKILL at the step that the file
+`step-<pid>` names.
+"""
+
+import asyncio
+import os
+import signal
+import time
+from itertools import islice
+from pathlib import Path
+
+from stilltrue.cli import main
+from stilltrue.kafka import consumer
+from stilltrue.kafka.log import KafkaLog
+from stilltrue.worker import answerer, applier, stalls
+from stilltrue_resolver.engine import Drain, Engine
+from stilltrue_resolver.engine.adoption import Adopter
+from stilltrue_resolver.store.redis import RedisStore
+
+armed = None
+
+
+def arm(*_):
+    global armed
+    armed = Path(f"step-{os.getpid()}").read_text()
+
+
+def reached(step):
+    if step == armed:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def around(owner, name):
+    """Replace a coroutine with one that is given the original first."""
+
+    def install(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **options: wrapper(original, *args, **options))
+
+    return install
+
+
+def hook_steps():
+    @around(applier.Applier, "_apply")
+    async def apply(original, self, batch, *rest):
+        if batch:
+            reached("batch polled")
+        await original(self, batch, *rest)
+        if batch:
+            reached("batch committed")
+
+    @around(applier, "set_aside")
+    async def set_aside(original, *args):
+        await original(*args)
+        reached("dead letter sent")
+
+    @around(RedisStore, "commit")
+    async def commit(original, self, commits, now_ms):
+        edits = [edit for one in commits.values() for group in one.groups for edit in group.edits]
+        if any(edit.tenant.startswith("counter") and edit.write for edit in edits):  # a sure loss
+            reached("batch decided")
+            if armed == "batch half committed":
+                await original(self, dict(islice(commits.items(), 0, None, 2)), now_ms)
+                reached(armed)
+        return await original(self, commits, now_ms)
+
+    @around(RedisStore, "claim")
+    async def claim(original, *args):
+        if any((claimed := await original(*args)).values()):
+            reached("job claimed")
+        return claimed
+
+    @around(Drain, "_commit")
+    async def strike_off(original, *args):
+        reached("job done, not struck off")
+        await original(*args)
+
+    @around(Engine, "answer")
+    async def answer(original, *args):
+        answers = await original(*args)
+        reached("request answered")
+        return answers
+
+    @around(KafkaLog, "send")
+    async def send(original, self, messages):
+        await original(self, messages)
+        for topic in {message.topic for message in messages}:
+            reached("notice sent" if topic == "reassessments" else "result sent")
+
+
+def early_commit():
+    @around(Engine, "apply")
+    async def apply(original, self, batch, fence, positions):
+        await original(self, [], fence, positions)
+        await original(self, batch)
+
+
+def no_barrier():
+    @around(KafkaLog, "horizon")
+    async def horizon(original, self):
+        return {}
+
+
+def no_read_back():
+    @around(Adopter, "adopt")
+    async def adopt(original, self, sent, *rest):
+        await original(self, [], *rest)
+
+
+def slow_applier():
+    @around(Engine, "apply")
+    async def apply(original, *args):
+        await asyncio.sleep(0.3)
+        await original(*args)
+
+
+def short_sessions():
+    """Not a defect: a dead worker's partitions and jobs move on sooner, which shortens a test."""
+    from stilltrue_resolver.engine import drain
+
+    consumer.SESSION_MS, drain.CLAIM_MS = 1_500, 1_500
+
+
+def small_parking():
+    answerer._PARKED_BYTES = 200_000
+
+
+def stall(kind):
+    def plant():
+        stalls.LIMIT = 3
+
+        @around(consumer.Consumer, "poll")
+        async def poll(original, self, most):
+            if armed and kind == "event loop":
+                time.sleep(3_600)
+            if armed and kind == "service":
+                await asyncio.Future()
+            if armed:
+                self._kafka.pause(*self._kafka.assignment())
+            return await original(self, most)
+
+    return plant
+
+
+PLANTS = {
+    plant.__name__: plant
+    for plant in (
+        early_commit,
+        no_barrier,
+        no_read_back,
+        slow_applier,
+        short_sessions,
+        small_parking,
+    )
+} | {f"stalled {kind}": stall(kind) for kind in ("event loop", "service", "consumer")}
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGUSR1, arm)
+    hook_steps()
+    for name in filter(None, os.environ.get("PLANT", "").split(",")):
+        PLANTS[name]()
+    main()

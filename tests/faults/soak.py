@@ -1,0 +1,70 @@
+"""`python -m tests.faults.soak [--faults N] [--seed S]`: overlapping faults under load.
+
+The workers run with their own timings, so a death costs a whole session.
+"""
+
+import argparse
+import asyncio
+import logging
+import random
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.faults.load import Load
+from tests.faults.nemesis import nemesis
+
+
+def rounds(rng, families):
+    """For ever, one fault from each of some families. Each comes up as often as its fellows."""
+    decks = {family: [] for family in families}
+    while True:
+        chosen = rng.sample(list(families), rng.choice([1, 2, 2, 3, 3]))
+        for family in chosen:
+            faults = list(families[family])
+            decks[family] = decks[family] or rng.sample(faults, len(faults))
+        yield [decks[family].pop() for family in chosen]
+
+
+async def soak(folder, faults, seed):
+    rng, began = random.Random(seed), time.monotonic()
+    async with nemesis(folder, rng, plants=()) as foe:
+        async with Load(foe.crew, seed, pause=0.15) as load:
+            for names in rounds(rng, foe.families):
+                if foe.done.total() >= faults:
+                    break
+                print(f"{time.monotonic() - began:5.0f} s  {' + '.join(names)}", flush=True)
+                await foe.inflict(*names)
+                await load.progress()
+                await asyncio.sleep(rng.uniform(0, 2))  # a sound spell, for a rewind to undo
+        verdict = await load.verdict()
+        for name, times in sorted(foe.done.items()):
+            print(f"{times:5}  {name}")
+        print(
+            f"{foe.done.total()} faults in {time.monotonic() - began:.0f} s, seed {seed}: "
+            f"{len(load.checks):,} requests, {len(load.models):,} modelled tenants, "
+            f"{len(foe.crew.seen['reassessments']):,} notices, "
+            f"{load.reused_sequences()} sequences used twice"
+        )
+        for kind, found in vars(verdict).items():
+            print(f"{len(found):5}  {kind.replace('_', ' ')}", *found[:3], sep="\n")
+        return not verdict.problems
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    options = parser.parse_args()
+    logging.disable()  # the drivers log every retry
+    folder = Path(tempfile.mkdtemp(prefix="soak"))
+    print(f"Seed {options.seed}. Logs are in {folder}, which is kept if the soak fails.")
+    if not asyncio.run(soak(folder, options.faults, options.seed)):
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

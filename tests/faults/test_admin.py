@@ -1,0 +1,110 @@
+"""`status`, `doctor` and `dead-letters`."""
+
+import json
+import os
+import time
+
+from aiokafka import AIOKafkaConsumer
+from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from stilltrue import admin
+from tests.faults.crew import exited
+from tests.faults.load import numbered
+from tests.messages import recall, record
+from tests.waiting import until
+
+
+async def printed(crew, *arguments):
+    code, output, errors = await crew.run(*arguments)
+    assert (code, errors) == (0, "")
+    return json.loads(output) if "--json" in arguments else output
+
+
+async def test_status_shows_workers_lag_and_work(crew):
+    await crew.start()
+    await crew.send("writes", record("m", 1, tenant="t", expires_at="2125-01-01"))
+    await crew.quiet()
+    status = await printed(crew, "status", "--json")
+    assert (status["workers"], status["work_due"], status["work_later"]) == (["127.0.0.1"], 0, 1)
+    assert {(lag["messages"], lag["seconds"]) for lag in status["lag"]} == {(0, 0)}
+
+    crew.workers[0].terminate()
+    await exited(crew.workers[0])
+    an_hour_ago = int(time.time() - 3_600) * 1000
+    await crew.send("writes", numbered("t", 1), timestamp_ms=an_hour_ago, partition=1)
+    await crew.send("writes", numbered("t", 2), numbered("t", 3))
+    await crew.send("recalls", recall(tenant="t", request_id="r"))
+    async with admin.connect(crew.settings) as servers:
+        lags = {lag.topic: lag for lag in (await admin.status(servers)).lag}
+    writes, recalls = lags[crew.topic("writes")], lags[crew.topic("recalls")]
+    assert (writes.messages, recalls.messages) == (3, 1)
+    assert recalls.seconds < 3_600 <= writes.seconds
+    assert "Workers: 0" in await printed(crew, "status")
+
+
+async def test_doctor_names_the_setting_to_change(crew, redis, redis_client):
+    async def complaints():
+        async with admin.connect(crew.settings) as servers:
+            return [f"{f.level} {f.text}" for f in await admin.examine(servers) if f.level != "ok"]
+
+    assert "A worker creates them" in (await complaints())[0]
+    await crew.start()
+    output = await printed(crew, "doctor")
+    assert "kept 7 days" in output and "warning" not in output
+
+    unsafe = {"cleanup.policy": "compact", "retention.ms": "1000"}
+    resource = ConfigResource(ConfigResourceType.TOPIC, crew.topic("writes"), unsafe)
+    await crew.admin.alter_configs([resource])
+    await redis_client.config_set("appendonly", "no")
+    await redis_client.config_set("maxmemory-policy", "allkeys-lfu")
+
+    async def all_named():
+        found = "\n".join(await complaints())
+        named = ("cleanup.policy", "retention.ms", "max.message.bytes", "appendonly", "noeviction")
+        return all(name in found for name in named)
+
+    await until(all_named)
+    redis.kill()
+    assert (await complaints())[-1].startswith("error Redis:")
+
+
+async def test_dead_letters_are_listed_and_replayed(crew, redis_client):
+    await crew.start()
+    topic = crew.topic("results.late")
+    request = recall(tenant="ida", request_id="r", reply_to=topic)
+    options = {"key": b"key", "headers": [("mine", b"kept")], "timestamp_ms": 1_750_000_000_000}
+    await crew.send("recalls", request, **options)
+    await crew.send("writes", {"tenant": "olu", "id": "m"}, os.urandom(2_200_000))
+    await crew.send("dead-letters", b"not a letter")
+    await until(lambda: len(crew.seen["dead-letters"]) == 4)
+    await redis_client.flushall()  # so that the writes are set aside again
+    await until(lambda: len(crew.seen["dead-letters"]) == 6)
+
+    async with admin.connect(crew.settings) as servers:
+
+        async def tenants(**filters):
+            letters = await admin.letters(servers, admin.Selection(**filters))
+            return sorted(letter.tenant or "" for letter in letters)
+
+        assert await tenants() == ["", "ida", "olu"]
+        assert await tenants(topic="writes") == ["", "olu"]
+        assert await tenants(error="UPDATED_AT") == await tenants(tenant="olu") == ["olu"]
+        assert await tenants(since="2125-01-01") == []
+        assert len(await tenants(since="2025-01-01", limit=2)) == 2
+        assert all(one.obstacle for one in await admin.replay(servers, admin.Selection()))
+    (letter,) = await printed(crew, "dead-letters", "list", "--tenant", "ida", "--json")
+    assert json.loads(letter["message"]) == request
+
+    await crew.admin.create_topics([NewTopic(topic, 1, 1)])
+    planned = await printed(crew, "dead-letters", "replay", "--dry-run")
+    assert "1 would be sent; 2 would be refused again." in planned
+    assert "1 sent" in await printed(crew, "dead-letters", "replay", letter["id"])
+    reading = {"bootstrap_servers": crew.kafka, "auto_offset_reset": "earliest"}
+    async with AIOKafkaConsumer(topic, **reading) as results:
+        assert json.loads((await results.getone()).value)["status"] == "ok"
+    async with AIOKafkaConsumer(crew.topic("recalls"), **reading) as recalls:
+        first, again = await recalls.getone(), await recalls.getone()
+        assert sum((await recalls.end_offsets(list(recalls.assignment()))).values()) == 2
+    for field in ("key", "value", "headers", "timestamp"):
+        assert getattr(first, field) == getattr(again, field)

@@ -1,0 +1,119 @@
+"""Redis goes backwards, while Kafka still holds all that it forgot."""
+
+import json
+
+import pytest
+
+from stilltrue.kafka import groups
+from stilltrue_resolver.engine.chain import Chain, ChainedStore
+from stilltrue_resolver.store.base import Commit, Edit, Fenced, Group
+from tests.faults.load import numbered
+from tests.faults.servers import back_up, restore
+from tests.messages import change, connection, on_source, recall
+from tests.waiting import until
+
+T = {"tenant": "t"}
+
+
+async def announce(crew, label, day):
+    await crew.send("changes", T | change("s", label, day))
+    await crew.quiet()
+
+
+def told(crew):
+    """Without the repeats that delivery may add."""
+    notices = {notice["notice_id"]: notice for notice in crew.notices("t")}
+    return [(notice["sequence"], notice["status"]) for notice in notices.values()]
+
+
+async def three_notices_after_a_backup(crew, redis):
+    await crew.start()
+    await crew.send("connections", T | connection("c", 1, on_source("s", "a")))
+    await announce(crew, "a", 1)
+    backup = await back_up(redis)
+    for day, label in enumerate("bab", 2):
+        await announce(crew, label, day)
+    assert told(crew) == [(1, "reopened"), (2, "valid"), (3, "reopened")]
+    return backup
+
+
+async def test_notices_go_on_from_those_that_redis_forgot(crew, redis, redis_client):
+    backup = await three_notices_after_a_backup(crew, redis)
+
+    await restore(redis, backup)
+    await crew.quiet()
+    assert told(crew)[3:] == []  # the last one is still true
+    await announce(crew, "a", 5)
+    assert told(crew)[3:] == [(4, "valid")]
+
+    await redis_client.flushall()  # which no error shows
+    await crew.quiet()
+    assert told(crew)[4:] == []
+
+    crew.workers[0].kill()
+    await redis_client.flushall()
+    await crew.send("changes", T | change("s", "b", 6))
+    await crew.hire()
+    await crew.quiet()
+    assert told(crew)[4:] == [(5, "reopened")]
+
+    # Two from a worker that was frozen through a rewind: one repeats a sequence, one is ahead.
+    for sequence in (5, 9):
+        late = T | {"connection_id": "c", "status": "valid", "sequence": sequence}
+        late["notice_id"] = f"late {sequence}"
+        await crew.send("reassessments", b'{"tenant":0}', late, key=json.dumps(["t", "c"]).encode())
+        await crew.quiet()
+        assert told(crew)[-1] == (sequence + 1, "reopened")
+
+
+async def test_without_reading_back_the_last_notice_would_be_untrue(crew, redis):
+    crew.plants += ("no_read_back",)
+    await restore(redis, await three_notices_after_a_backup(crew, redis))
+    await announce(crew, "a", 5)
+    assert max(told(crew)) == (3, "reopened")
+
+
+async def test_an_eventual_request_waits_for_an_emptied_table_to_catch_up(crew, redis_client):
+    await crew.start()
+    await crew.send("writes", numbered("t", 1))
+    request = T | recall(numbered("t", 0), consistency="eventual")
+
+    async def reported():
+        return await groups.noted(crew.settings)
+
+    async def cannot_catch_up():
+        """Reads still work, and would find nothing."""
+        settings = await redis_client.hgetall(f"{crew.prefix}:settings")
+        async with redis_client.pipeline() as at_once:
+            at_once.flushall().hset(f"{crew.prefix}:settings", mapping=settings)
+            await at_once.config_set("maxmemory", 1).execute()
+
+    await until(reported)
+    await cannot_catch_up()
+    crew.workers[0].kill()
+    await crew.hire()
+    assert (await crew.ask(request | {"timeout_ms": 100}))["error"]["code"] == "unavailable"
+    await redis_client.config_set("maxmemory", 0)
+    assert (await crew.ask(request))["promoted"] == ["m1"]
+
+    await cannot_catch_up()  # and under a worker that is running
+    assert (await crew.ask(request | {"timeout_ms": 100}))["error"]["code"] == "unavailable"
+
+
+@pytest.mark.parametrize(
+    "conclusion",
+    [Commit([], {"p": (None, 7)}), Commit([Group(done=[b"job"])])],
+    ids=["offset", "job"],
+)
+async def test_a_rewind_between_two_commits_refuses_the_second(redis, conclusion):
+    store = ChainedStore(redis.url, "p")
+    await store.commit({0: Commit([Group(owe={b"job": 1})])}, 0)
+    backup = await back_up(redis)
+    with Chain().anew():
+        await store.commit({0: Commit([Group([Edit("t", write={b"row": b"1"})])])}, 0)
+        await restore(redis, backup)
+        with pytest.raises(Fenced):
+            await store.commit({0: conclusion}, 0)
+    assert (await store.read({0: []}, offsets=True))[0].offsets == {}
+    assert await store.owed(1) == (1, 1)
+    await store.close()

@@ -1,0 +1,64 @@
+"""`python -m tests.faults.timings`: how long a takeover and a shutdown take. Tests time nothing."""
+
+import asyncio
+import logging
+import random
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from time import monotonic
+
+from tests.faults.crew import exited
+from tests.faults.load import Load, numbered
+from tests.faults.nemesis import nemesis
+from tests.faults.servers import frozen
+from tests.messages import recall
+from tests.waiting import until
+
+
+async def takeover(crew, number):
+    """From kill -9 until a strong recall on every partition has seen a write on every partition."""
+    began = monotonic()
+    crew.living[0].kill()
+    partitions = range(crew.partitions)
+    for n in partitions:
+        await crew.send("writes", numbered(f"t{n}", number), partition=n)
+    for n in partitions:
+        request = recall(numbered(f"t{n}", 0), tenant=f"t{n}", request_id=f"{number}-{n}")
+        await crew.send("recalls", request, partition=n)
+    for n in partitions:
+        assert (await crew.result(f"{number}-{n}"))["promoted"] == [f"m{number}"]
+    return monotonic() - began
+
+
+async def shutdown(crew, hung):
+    with ExitStack() as thaw:
+        for server in hung:
+            thaw.enter_context(frozen(server))
+        await asyncio.sleep(1)
+        worker, began = crew.living[0], monotonic()
+        worker.terminate()
+        assert '"stopped"' in await exited(worker)
+        return monotonic() - began
+
+
+async def main(folder):
+    async with nemesis(folder, random.Random(), plants=()) as foe, Load(foe.crew) as load:
+
+        async def report(what, seconds):
+            print(f"{await seconds:5.1f} s  {what}", flush=True)
+            await foe.crew.hire()
+            await until(lambda: foe.crew.groups_have(2))
+            await load.progress()
+
+        for number in range(1, 6):
+            await report("from kill -9 of one of two workers", takeover(foe.crew, number))
+        for hung in ([], [foe.redis], [foe.kafka], [foe.redis, foe.kafka]):
+            names = " and ".join(server.name for server in hung) or "nothing"
+            await report(f"from SIGTERM to exit, with {names} hung", shutdown(foe.crew, hung))
+
+
+if __name__ == "__main__":
+    logging.disable()  # the drivers log every retry
+    with tempfile.TemporaryDirectory(prefix="timings") as temporary:
+        asyncio.run(main(Path(temporary)))
