@@ -1,0 +1,77 @@
+import pytest
+
+from stilltrue import InvalidMessage
+from tests.integrations import stores
+
+FIRST = ["Refunds take 5 days.", "Resend is allowed.", "Exports run at night."]
+SECOND = ["Welcome!", "Refunds take 5 days.", "Resend needs approval.", "Exports run at night."]
+
+
+def statuses(tenant):
+    return {one.connection["receiving_use"]: one.status for one in tenant.connections()}
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("kind", [stores.LangChainChroma, stores.LangChainQdrant])
+def test_a_new_paragraph_reopens_only_what_used_changed_text(st, alice, tmp_path, kind, wrapped):
+    rig = kind(st, "alice", tmp_path)
+
+    def publish(texts):
+        chunks = [rig.type(t, id=f"p{n}", metadata={"place": n}) for n, t in enumerate(texts)]
+        edition = (alice if wrapped else st).source("manual").publish_chunks(chunks)
+        (rig.wrapper if wrapped else rig.store).add_documents(edition.chunks)
+        return edition
+
+    edition = publish(FIRST)
+    for hit in rig.search(raw=True):
+        alice.cached(hit.page_content, lambda _, use, hit=hit: use([hit])[0].page_content)
+    alice.conclude("Three sections", receiving_use="all", depends_on=[edition.premise()])
+    assert set(statuses(alice).values()) == {"valid"}
+
+    publish(["Welcome!", *FIRST])
+    assert statuses(alice) == dict.fromkeys(FIRST, "valid") | {"all": "reopened"}
+    publish(SECOND)
+    assert {use for use, status in statuses(alice).items() if status != "valid"} == {
+        FIRST[1],
+        "all",
+    }
+
+    recall = alice.recall(rig.search(k=10, raw=True))
+    assert sorted(map(rig.text, recall.memories)) == sorted(SECOND)
+    assert [one["reason"] for one in recall.withheld] == ["source_changed"]
+
+
+def test_strings_become_records_and_order_makes_an_edition(st, alice):
+    manual = st.source("manual")
+    first, second = manual.publish_chunks(["a", "b", "a"]), manual.publish_chunks(iter("aab"))
+    assert first.version != second.version
+    assert len({chunk["id"] for chunk in first.chunks + second.chunks}) == 3
+    assert alice.current(first.chunks) == first.chunks
+    manual.publish_chunks([])
+    assert alice.current(first.chunks) == []
+    with pytest.raises(InvalidMessage, match="Chunk 1 has no text"):
+        manual.publish_chunks(["a", {"body": "b"}])
+
+
+def test_two_tenants_chunks_never_share_an_id(st):
+    ids = {st.tenant(name).source("cv").publish_chunks(["a"]).chunks[0]["id"] for name in "ab"}
+    assert len(ids) == 2
+
+
+def test_llama_index_nodes_still_name_their_neighbours(st):
+    from llama_index.core import Document
+    from llama_index.core.node_parser import SentenceWindowNodeParser
+
+    parser = SentenceWindowNodeParser.from_defaults(sentence_splitter=str.splitlines)
+    nodes = parser.get_nodes_from_documents([Document(text="\n".join(FIRST))])
+    one, two, _ = st.source("manual").publish_chunks(nodes).chunks
+    assert (one.next_node.node_id, two.prev_node.node_id) == (two.node_id, one.node_id)
+    assert one.node_id != nodes[0].node_id == nodes[1].prev_node.node_id
+    assert one.get_content("embed") == nodes[0].get_content("embed")
+
+
+def test_chunks_published_after_a_tenant_was_forgotten_count(alice):
+    before = alice.source("cv").publish_chunks(["a"]).chunks
+    alice.forget()
+    after = alice.source("cv").publish_chunks(["b"]).chunks
+    assert alice.current(before + after) == after

@@ -1,0 +1,124 @@
+"""What every wrapper must do."""
+
+from copy import copy
+
+import pytest
+
+from stilltrue import InvalidMessage, StillTrue, Unreachable
+from stilltrue.local import free_port
+from tests.integrations.stores import STORES, Down, LangGraph, Mem0, held, texts
+
+PARIS, BERLIN = "Lives in Paris", "Lives in Berlin"
+
+
+@pytest.fixture(params=STORES)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def rig(kind, st, tmp_path):
+    return kind(st, "alice", tmp_path)
+
+
+def as_bob(rig):
+    bob = copy(rig)
+    bob.user = "bob"
+    return bob
+
+
+def test_only_the_current_version_comes_back_and_forgetting_leaves_nothing(
+    kind, deployment, tenant, tmp_path
+):
+    with StillTrue(deployment.kafka, prefix=deployment.prefix) as st:
+        rig = kind(st, tenant, tmp_path)
+        for number in range(50):
+            rig.add(f"{PARIS}, flat {number}", "city")
+        rig.add(BERLIN, "city")
+        missed = rig.search(raw=True)
+        assert ["Paris" in rig.text(hit) for hit in missed] == [True] * 4
+
+        for (hit,) in rig.search(), st.tenant(tenant).current(missed):
+            assert (type(hit), rig.text(hit)) == (rig.type, BERLIN)
+
+        assert len(rig.forget().records) == 51
+        assert held(rig) == rig.search() == st.tenant(tenant).current(missed) == []
+        versions = st.tenant(tenant).history(fact="city")
+        assert [(one["standing"], "content" in one) for one in versions] == [("erased", False)] * 51
+
+
+def test_updates_and_deletes_reach_both_places(rig, alice):
+    id = rig.add(PARIS, "city")
+    stale = rig.search(raw=True)
+    rig.update(id, BERLIN, "city")
+    assert held(rig) == texts(rig) == [BERLIN]
+    assert list(map(rig.text, alice.current(stale))) == [BERLIN]
+
+    rig.delete(id)
+    assert held(rig) == alice.current(stale) == []
+
+
+def test_a_store_that_fails_a_write_is_not_believed_afterwards(rig):
+    id = rig.add(PARIS, "city")
+    with pytest.raises(Down):
+        rig.update(id, f"{BERLIN} BREAKS", "city")
+    assert held(rig) == [PARIS]
+    assert texts(rig) == [f"{BERLIN} BREAKS"]
+
+
+def test_without_kafka_a_write_fails_and_backfill_repairs_what_mem0_kept(kind, tmp_path):
+    with StillTrue(f"127.0.0.1:{free_port()}") as cut_off:
+        rig = kind(cut_off, "alice", tmp_path)
+        with pytest.raises(Unreachable):
+            rig.add(PARIS, "city")
+        assert held(rig) == ([PARIS] if kind is Mem0 else [])
+        rig.add(BERLIN, raw=True)
+        with pytest.raises(Unreachable):
+            rig.search()
+
+
+def test_backfill_loads_a_store_and_never_outranks_a_later_write(rig, alice):
+    rig.add(PARIS, "city", raw=True)
+    rig.add("Likes tea", "drink", raw=True)
+    assert rig.backfill() == 2
+    assert alice.recall(rig.search(raw=True)).untracked == []
+
+    rig.add(BERLIN, "city")
+    answer = alice.cached("city?", lambda _, use: rig.text(use(rig.search(k=1, raw=True))[0]))
+    assert rig.backfill() == 3
+    assert texts(rig, k=1) == [answer] == [BERLIN]
+    assert len(alice.history(fact="city")) == 2
+    assert [one.status for one in alice.find("city?")] == ["valid"]
+
+
+def test_forgetting_a_fact_keeps_the_rest(rig):
+    rig.add(PARIS, "city")
+    rig.add(BERLIN, "city")
+    rig.add("Likes tea", "drink")
+    rig.forget(fact="city")
+    assert held(rig) == texts(rig) == ["Likes tea"]
+
+
+def test_forgetting_again_finishes_what_the_store_missed(rig, alice):
+    rig.add(PARIS, "city")
+    alice.remember("Kept elsewhere", id="not-a-uuid")
+    alice.forget()  # as if the wrapper had failed before it reached the store
+    assert (held(rig), texts(rig)) == ([PARIS], [])
+    rig.forget()
+    assert held(rig) == []
+
+
+def test_tenants_that_share_a_store_stay_apart(rig, kind):
+    bob = as_bob(rig)
+    rig.add(PARIS, "city")
+    bobs = bob.add(BERLIN, "city")
+    if kind in (LangGraph, Mem0):  # their searches name the tenant
+        assert (texts(rig), texts(bob)) == ([PARIS], [BERLIN])
+    else:
+        for crossing in rig.search, lambda: rig.delete(bobs), lambda: rig.update(bobs, "Mine"):
+            with pytest.raises(InvalidMessage, match="another tenant"):
+                crossing()
+        assert rig.backfill() == 1
+        rig.forget(id=bobs)
+    rig.forget()
+    assert held(bob) == texts(bob) == [BERLIN]
