@@ -56,17 +56,14 @@ def recalls(hits, expected, setup=(), count=1, **options):
     ids = [write["id"] for write in expected]
 
     def right(result):
-        return [memory["id"] for memory in result["memories"]] == ids
+        found = [memory["id"] for memory in result["memories"]]
+        return found == ids and not result.get("untracked")
 
     return Plan("recall", [request] * count, {"writes": setup}, right=right)
 
 
 def puts(writes, stale=-1, **options):
-    """The last write must be what a recall of `stale`'s id gives."""
-    then = recalls([writes[stale]], [writes[-1]])
-    then.bodies[0]["candidates"] = [{"id": writes[stale]["id"]}]
-    then.right = lambda result: result["memories"][0].get("content") == writes[-1]["content"]
-    return Plan("put", writes, then=then, **options)
+    return Plan("put", writes, then=recalls([writes[stale]], writes[-1:]), **options)
 
 
 def chain(tenant, n):

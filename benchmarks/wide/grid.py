@@ -34,6 +34,7 @@ async def measure(bench, options):
                 await _case(run, case, (small, 10 * small), costs)
         except (Failed, StillTrueError, TimeoutError) as error:
             failures.append(f"**{case.name} did not finish**: {str(error) or 'it ran out of time'}")
+            note(failures[-1])
             options.failed = True
         note(f"Wide: {case.name} took {perf_counter() - began:.0f} s")
         for way, some in costs.items():

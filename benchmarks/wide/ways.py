@@ -99,7 +99,7 @@ class Client(Way):
         return source.publish(body["version"], at=body["changed_at"])
 
     def recall(self, body):
-        return self._tenant(body).current(body["candidates"], as_of=body.get("as_of"))
+        return self._tenant(body).recall(body["candidates"], as_of=body.get("as_of"))
 
     def history(self, body):
         return self._tenant(body).history(fact=body["fact_id"], limit=body["limit"])
@@ -201,8 +201,10 @@ class CommandLine(Way):
 
 def as_result(plan, returned):
     """What a client returned, under the contract's name for it."""
-    name = {"recall": "memories", "history": "versions", "check": "connections"}.get(plan.kind)
-    return name and {name: msgspec.to_builtins(returned) if plan.kind == "check" else returned}
+    if plan.right is None:
+        return None
+    name = {"history": "versions", "check": "connections"}.get(plan.kind)
+    return msgspec.to_builtins({name: returned} if name else returned)
 
 
 def _flags(body, *names):
