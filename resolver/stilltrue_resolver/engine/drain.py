@@ -70,9 +70,13 @@ class Drain:
     async def _look(self, shard: int, jobs: list[Job]) -> None:
         looks, deadlines = _of(Look, jobs), _of(Deadline, jobs)
         pages = await scans.next_pages(self._engine.store, shard, _of(Scan, jobs))
-        editions: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
+        arrivals: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
         for look in looks:
-            editions[look.tenant] += look.editions
+            arrivals[look.tenant] += look.editions
+        for some in _slices(shard, arrivals, whole=True):  # parts of a chain would each read it all
+            await self._engine.transactor.run(notices.look, _halved, some)
+
+        editions: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
         for deadline in deadlines:  # the look itself moves or removes such a job
             editions[deadline.tenant].append((deadline.key, NEVER))
         for tenant, key in (watcher for page in pages for watcher in page.connections()):
@@ -114,12 +118,16 @@ def _done(jobs: list[Send] | list[Look] | list[Purge]) -> Group:
     return Group(done=[work.encode(job) for job in jobs])
 
 
-def _slices(shard: int, by_tenant: dict[Key, list[T]]) -> Iterator[dict[Place, list[T]]]:
+def _slices(
+    shard: int, by_tenant: dict[Key, list[T]], whole: bool = False
+) -> Iterator[dict[Place, list[T]]]:
+    """If `whole`, no tenant's items are parted."""
     current: dict[Place, list[T]] = {}
     size = 0
     for tenant, items in by_tenant.items():
-        for first in range(0, len(items), _SLICE):
-            current[shard, tenant] = items[first : first + _SLICE]
+        most = len(items) if whole else _SLICE
+        for first in range(0, len(items), most):
+            current[shard, tenant] = items[first : first + most]
             size += len(current[shard, tenant])
             if size >= _SLICE:
                 yield current

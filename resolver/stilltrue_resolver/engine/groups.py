@@ -1,6 +1,5 @@
 """Turns what a rule decided into a group for the store, with what must not have changed since."""
 
-
 from msgspec.msgpack import Encoder
 
 from ..rules import work
@@ -43,6 +42,8 @@ def _edit(table: Table, careful: bool) -> Edit:
         changes = table.changes
         edit.unindex, edit.index = _members(changes.unindexed), _members(changes.indexed)
         edit.unwatch, edit.watch = changes.unwatched, changes.watched
+        if not careful:  # only the stamp shows that no watcher has been added since
+            edit.write_unscanned = {name: write.pop(name) for name in changes.heard}
     if written or edit.index or edit.unindex:
         write[STAMP] = table.snapshot.nonce()
     return edit

@@ -15,7 +15,7 @@ from .work import Deadline, Outgoing, Send
 
 REASSESSMENTS = "reassessments"
 ADOPTED = b"adopted notice "  # starts the gist of one that was read back; longer than any other
-FOLLOW = 250  # dependants that one look may take on, beyond those that it was asked about
+STEP = 100  # connections judged between two chances for requests to be served
 
 _decode_noticed = msgspec.msgpack.Decoder(Noticed).decode
 
@@ -29,19 +29,21 @@ def look(table: Table, editions: Iterable[tuple[Key, Instant]]) -> Reading[None]
     editions = list(editions)
     survey = Survey(table)
     notices: list[Outgoing] = []
-    keys = [key for key, _ in editions]
+    pending = [key for key, _ in editions]
     followed = 0
-    while keys:
+    while pending:
+        keys, pending = pending[:STEP], pending[STEP:]
         table.want(name for key in keys for name in _rows_about(key))
         verdicts = yield from survey.judge(keys)
         table.want(name for verdict in verdicts for name in _rows_about(verdict.key))
         yield
         sent = {v.key: notice for v in verdicts if (notice := _record(table, v))}
         notices += sent.values()
-        # Going on downstream now spares a deep chain from being read again for every link.
-        room = max(FOLLOW, len(survey.verdicts) - followed) - followed
-        keys = yield from _dependants(table, list(sent), room)
-        followed += len(keys)
+        # Going as far downstream as it had to read upstream keeps a deep chain's cost linear.
+        room = max(STEP, len(survey.verdicts) - followed) - followed
+        dependants = yield from _dependants(table, list(sent), room)
+        pending += dependants
+        followed += len(dependants)
     yield from _erase_late_arrivals(table, [one for one in editions if one[1] != NEVER])
     if notices:
         table.owe(Send(table.tenant, notices))
@@ -141,10 +143,13 @@ def _notice(tenant: Key, verdict: Verdict, state: Noticed) -> Outgoing:
 def _dependants(table: Table, keys: list[Key], room: int) -> Reading[list[Key]]:
     rows = [names.noticed(key) for key in keys]
     watched = [row for row in rows if table.snapshot.rows[names.watcher_count(row)]][: max(room, 0)]
-    size = room // (len(watched) or 1)
+    size = 1 + room // (len(watched) or 1)
     pages = yield from table.settle_each(
         watched, lambda row: table.page(Span(names.watchers(row), b"", size))
     )
+    whole = (row for row, page in zip(watched, pages, strict=True) if len(page) < size)
+    for row in whole:
+        table.changes.heard.add(row)
     return [member.decode() for page in pages for member in page]
 
 

@@ -59,6 +59,7 @@ class Changes:
         self.unindexed: dict[bytes, set[bytes]] = defaultdict(set)
         self.watched: dict[bytes, list[bytes]] = defaultdict(list)  # watchers by row
         self.unwatched: dict[bytes, list[bytes]] = defaultdict(list)
+        self.heard: set[bytes] = set()  # written rows whose watchers have all been looked at
         self.owed: list[tuple[Job, Instant]] = []
         self.done: list[Job] = []
 

@@ -50,6 +50,7 @@ class Edit(Struct, gc=False):
     tenant: str
     expect: Mapping[bytes, bytes | None] = {}
     write: Mapping[bytes, bytes] = {}
+    write_unscanned: Mapping[bytes, bytes] = {}
     remove: list[bytes] = []
     unindex: list[bytes] = []  # applied before `index`
     index: list[bytes] = []

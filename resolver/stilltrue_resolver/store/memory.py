@@ -99,6 +99,7 @@ class _Shard:
     def _edit(self, edit: Edit, now_ms: int) -> int:
         tenant = self.tenants[edit.tenant]
         tenant.rows.update(edit.write)
+        tenant.rows.update(edit.write_unscanned)
         watched = [name for name in edit.write if names.watcher_count(name) in tenant.rows]
         for name in watched:
             scan = work.encode(work.Scan(edit.tenant, name))

@@ -109,6 +109,8 @@ def _steps(shard: ShardKeys, group: Group, keys: list[str]) -> list[Step]:
             checks.append(("expect", rows, list(edit.expect), list(edit.expect.values())))
         if edit.write:
             steps.append(("write", rows, _flat(edit.write.items()), work.scan_prefix(edit.tenant)))
+        if edit.write_unscanned:
+            steps.append(("HSET", rows, _flat(edit.write_unscanned.items())))
         if edit.remove:
             steps.append(("HDEL", rows, edit.remove))
         if edit.unindex:
