@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from stilltrue_resolver.engine.matching import Model
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import FactKey
 from stilltrue_resolver.rules.intake import Intake
@@ -25,6 +26,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fact_key: str = "fact_id"
     partitions: Annotated[int, Meta(ge=1)] = 8
     replicas: Annotated[int, Meta(ge=1)] | None = None  # else the number of brokers, up to three
+    http: str = "127.0.0.1:6066"  # or "off"
+    http_tokens: str | None = None  # that a worker accepts
+    token: str | None = None  # that a client sends
+    embedding_model: str = "auto"  # or "off", a folder, or a name on the model hub
     kafka_tls: bool = False
     kafka_ca_file: str | None = None
     kafka_cert_file: str | None = None
@@ -68,6 +73,12 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def topic(self, name: str) -> str:
         return f"{self.prefix}.{name}"
+
+    def model(self) -> Model:
+        model = Model(self.embedding_model)
+        if problem := model.problem():
+            raise BadSettings(f"{variable('embedding_model')} {problem}.")
+        return model
 
     def intake(self) -> Intake:
         return Intake(self.prefix, FactKey.from_setting(self.fact_key))

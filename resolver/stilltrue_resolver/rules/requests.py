@@ -1,32 +1,23 @@
 """Validates requests: a recall, or a `history`, `check`, `list` or `impact`."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from . import cloudevents, limits, names, times, values
+from .episodes.messages import REQUESTS, Inquiry
 from .errors import Refused
 from .identity import FactKey, Id, Key, key_of, normal, spelling, tenant_of
 from .intake import RESULTS, Intake, Write, at_most, chunk_source, date_of, deadlines, unknown_op
-from .messages import ABSENT, RecordMessage
+from .messages import ABSENT, Options, PageSize, RecordMessage
 from .rows import Premise
 from .times import FOREVER, Instant, Time
 
 Status: TypeAlias = Literal[
     "unknown", "erased", "closed", "expired", "reopened", "inspect", "valid"
 ]
-PageSize: TypeAlias = Annotated[int, Meta(ge=1, le=limits.ITEMS)]
-
-
-class _Options(Struct, forbid_unknown_fields=True, gc=False):
-    request_id: Id | None = None
-    tenant: Id | None = None
-    op: str | None = None
-    reply_to: str | None = None
-    consistency: Literal["strong", "eventual"] = "strong"
-    timeout_ms: Annotated[int, Meta(ge=0, le=86_400_000)] = 30_000
 
 
 class CandidateMessage(RecordMessage, gc=False):
@@ -42,13 +33,13 @@ class Resolver(Struct, forbid_unknown_fields=True, gc=False):
     include_premises: bool = False
 
 
-class RecallMessage(_Options, kw_only=True):
+class RecallMessage(Options, kw_only=True):
     candidates: list[Raw]
     current_fact_resolver: Resolver | None = None
     as_of: Time | None = None
 
 
-class HistoryMessage(_Options):
+class HistoryMessage(Options):
     id: Id | None = None
     fact_id: Any = None
     connection_id: Id | None = None
@@ -56,13 +47,15 @@ class HistoryMessage(_Options):
     cursor: str | None = None
 
 
-class CheckMessage(_Options):
+class CheckMessage(Options):
     connection_ids: list[Id] | None = None
+    episode_ids: list[Id] | None = None
+    audience: Id | None = None
     receiving_use: Raw = ABSENT
     conditions: Raw = ABSENT
 
 
-class ListMessage(_Options):
+class ListMessage(Options):
     status: Status | None = None
     kind: Literal["source", "authority", "model", "record", "connection"] | None = None
     id: Id | None = None
@@ -70,7 +63,7 @@ class ListMessage(_Options):
     cursor: str | None = None
 
 
-class ImpactMessage(_Options, kw_only=True):
+class ImpactMessage(Options, kw_only=True):
     topic: Literal["writes", "changes", "connections"]
     message: Raw
 
@@ -119,7 +112,7 @@ class Address(Struct, gc=False):
 
 
 Question: TypeAlias = (
-    Recall | RecallMessage | HistoryMessage | CheckMessage | ListMessage | ImpactMessage
+    Recall | RecallMessage | HistoryMessage | CheckMessage | ListMessage | ImpactMessage | Inquiry
 )
 
 
@@ -140,6 +133,7 @@ _OPS: dict[str, Decoder[Any]] = {
     "check": Decoder(CheckMessage),
     "list": Decoder(ListMessage),
     "impact": Decoder(ImpactMessage),
+    **{op: Decoder(shape) for op, shape in REQUESTS.items()},
 }
 
 
@@ -162,6 +156,11 @@ def read(intake: Intake, message: bytes | None) -> Request:
         return Request(address, tenant, strong, given.timeout_ms, given)
     recall = _recall(intake, tenant, given, at_most(head.candidates, "candidates"))
     return Request(address, tenant, strong and recall is not given, given.timeout_ms, recall)
+
+
+def message_types() -> dict[str, Any]:
+    """By `op`."""
+    return {op: decoder.type for op, decoder in _OPS.items()}
 
 
 def address_of(intake: Intake, message: bytes | None, only_op: str | None = None) -> Address | None:
@@ -219,6 +218,14 @@ def _validate(intake: Intake, given: Question) -> None:
         case HistoryMessage():
             history_target(intake, given)
             start_of(given.cursor)
+        case Inquiry():
+            given.validate()
+            start_of(getattr(given, "cursor", None))
+        case CheckMessage(episode_ids=list(ids)):
+            if given.connection_ids is not None or given.receiving_use != ABSENT:
+                raise Refused("`check` takes `episode_ids` without any connections.")
+            for id in at_most(ids, "episode_ids"):
+                key_of(id, "episode_ids")
         case CheckMessage():
             if (given.connection_ids is None) == (given.receiving_use == ABSENT):
                 raise Refused("`check` takes `connection_ids` or `receiving_use`, and only one.")

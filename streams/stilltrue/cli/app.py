@@ -37,6 +37,7 @@ _FLAGS = {
     "prefix": "Starts every topic, group and Redis key.",
     "fact_key": "Where a record's metadata names its fact.",
     "partitions": "For the topics that a worker creates.",
+    "http": "Where the HTTP API and the console listen, as host:port, or off.",
 }
 CLIENT = ("kafka", "prefix", "fact_key")
 OPERATOR = ("kafka", "redis", "prefix", "fact_key")

@@ -1,11 +1,14 @@
 """What `stilltrue demo` shows. Everything printed has been through Kafka and Redis."""
 
 from contextlib import aclosing
+from time import time
 
 from msgspec.structs import asdict
 from rich.text import Text
 
+from ..client.answers import Json
 from ..client.asynchronous import AsyncStillTrue
+from ..client.link import Envelope
 from ..settings import Settings
 from . import output
 from .connections import print_checked
@@ -21,6 +24,38 @@ async def story(settings: Settings) -> None:
         _heading("3. `stilltrue watch` would have printed:")
         async with aclosing(st.notices(from_start=True)) as notices:
             output.print_notice(await anext(notices))
+
+
+async def more_to_see(settings: Settings) -> str:
+    """Gives each page of the console something to show, and returns the page to start on."""
+    async with AsyncStillTrue(**asdict(settings)) as st:
+        acme = st.tenant("acme")
+        await acme.remember("Exports go by FTP", fact="destination", id="d1", at="2025-02-10")
+        where = await acme.remember(
+            "Exports go to S3", fact="destination", id="d2", at="2026-03-01"
+        )
+        advice = await acme.check_all(["on-resend", "on-refunds"])
+        policy = await st.source("retention", "authority").publish("2026")
+        runbook = await acme.conclude(
+            "Retry three times, then refund the export",
+            id="runbook",
+            receiving_use="What do we do when an export fails?",
+            depends_on=[_pin("connection", one.connection or {}) for one in advice],
+        )
+        await acme.conclude(
+            "Tell the customer that the export will be resent",
+            id="reply",
+            kind="recommendation",
+            receiving_use="A customer asks about a failed export",
+            depends_on=[_pin("connection", runbook), _pin("record", where), policy.premise()],
+        )
+        undated = b'{"tenant":"acme","id":"d3","content":"Exports go by post"}'
+        await st.courier.link.send([Envelope("writes", b"acme", undated, int(time() * 1_000))])
+    return "#connection?tenant=acme&id=reply"
+
+
+def _pin(kind: str, stored: Json) -> Json:
+    return {"kind": kind, "id": stored["id"], "version": stored["updated_at"]}
 
 
 async def _a_stale_hit(st: AsyncStillTrue) -> None:

@@ -23,18 +23,34 @@ Level = Annotated[
 
 
 @command(_PANEL, flags=())
-def demo(_: Settings) -> None:
+def demo(
+    _: Settings,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave the console up with the demo's data.")
+    ] = False,
+) -> None:
     """Show what stilltrue does, on a Kafka and a Redis that last for the length of the demo."""
     from ..local import Stack
-    from .demo import story
+    from .demo import more_to_see, story
 
     output.errors.print("Starting Kafka, Redis and a worker…", style="dim")
     with TemporaryDirectory() as data, Stack(Path(data)) as stack:
         settings = Settings(kafka=stack.kafka.address, redis=stack.redis.url, partitions=2)
-        _serve(settings, "error", lambda: story(settings))
+        settings = replace(settings, http=_own_port(settings.http) if keep else "off")
+
+        async def show() -> None:
+            await story(settings)
+            if keep:
+                page = await more_to_see(settings)
+                output.say()
+                output.say(f"The console is at http://{settings.http}/{page}")
+                output.say("Ctrl-C stops it, and removes the data.")
+                await asyncio.Future()
+
+        _serve(settings, "error", show)
 
 
-@command(_PANEL, flags=("prefix", "fact_key"))
+@command(_PANEL, flags=("prefix", "fact_key", "http"))
 def dev(
     settings: Settings,
     data: Annotated[
@@ -50,20 +66,41 @@ def dev(
     with Stack(data or default_data_dir(), kafka_port=kafka_port, redis_port=redis_port) as stack:
         local = Settings(kafka=stack.kafka.address, redis=stack.redis.url)
         local = replace(local, prefix=settings.prefix, fact_key=settings.fact_key)
+        local = replace(local, http=_own_port(settings.http), http_tokens=settings.http_tokens)
 
         async def announce() -> None:
             output.say(f"stilltrue is ready, with its data in {stack.data}. Ctrl-C stops it.")
             for name in OPERATOR:
                 output.say(f"  {variable(name)}={getattr(local, name)}")
+            if local.http != "off":
+                output.say(f"The console and the HTTP API are at http://{local.http}")
             await asyncio.Future()
 
         _serve(local, log_level, announce)
 
 
-@command(_PANEL, flags=(*OPERATOR, "partitions"))
+@command(_PANEL, flags=(*OPERATOR, "partitions", "http"))
 def worker(settings: Settings, log_level: Level = "info") -> None:
     """Run a worker. Start more, with the same settings, to share the load."""
     _serve(settings, log_level)
+
+
+def _own_port(setting: str) -> str:
+    """What holds a busy port here serves other data, so its address must not be printed."""
+    from ..http.address import OFF, Address
+    from ..local.errors import LocalError
+    from ..local.ports import free_port, require_free
+
+    if setting == OFF:
+        return setting
+    address = Address.parse(setting)
+    try:
+        require_free(address.port, "The HTTP API")
+    except LocalError:
+        if setting != Settings().http:
+            raise
+        return str(address._replace(port=free_port()))
+    return setting
 
 
 def _serve(

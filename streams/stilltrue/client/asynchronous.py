@@ -21,10 +21,11 @@ from .tenant import AsyncTenant
 H = TypeVar("H", bound=Callable[..., Any])
 
 MEMORY = "memory://"
+_HTTP = ("http://", "https://")
 
 
 class AsyncStillTrue:
-    """`address` is Kafka's `host:port`, or `memory://` for no servers at all.
+    """`address` is Kafka's `host:port`, a worker's `http://` URL, or `memory://` for no servers.
 
     Other settings are keywords. What is not given comes from the environment.
     """
@@ -37,9 +38,11 @@ class AsyncStillTrue:
         reply_to: str | None = None,
         **settings: Any,
     ) -> None:
-        in_memory = (address or os.environ.get(variable("kafka"))) == MEMORY
-        loaded = Settings.load(**{"kafka": "memory" if in_memory else address} | settings)
-        self.new_link = partial(_link, loaded, in_memory, reply_to)
+        named = address or settings.get("kafka") or os.environ.get(variable("kafka"), "").strip()
+        url = named if named == MEMORY or named.startswith(_HTTP) else None
+        brokers = {"kafka": "none"} if url else {"kafka": named or None}
+        loaded = Settings.load(**settings | brokers)
+        self.new_link = partial(_link, loaded, url, reply_to)
         self.courier = Courier(loaded, self.new_link(), timeout, reply_to)
         self.runners: list[Runner] = []
         with refusals():
@@ -67,7 +70,8 @@ class AsyncStillTrue:
     ) -> Callable[[H], H]:
         """Have `run` call a handler with a job for each reopened connection.
 
-        Processes with the same `group` share the work; the two limits are for each process.
+        Processes with the same `group` share the work, though not over HTTP, where each gets all
+        of it. The two limits are for each process.
         """
         return self._register(Reassessor, group, concurrency, per_minute)
 
@@ -110,11 +114,15 @@ async def run_handlers(runners: list[Runner], courier: Courier) -> None:
         await asyncio.wait(tasks)
 
 
-def _link(settings: Settings, in_memory: bool, reply_to: str | None) -> Link:
-    if in_memory:
+def _link(settings: Settings, url: str | None, reply_to: str | None) -> Link:
+    if url == MEMORY:
         from .memory_link import MemoryLink
 
         return MemoryLink(settings)
+    if url:
+        from .http_link import HttpLink
+
+        return HttpLink(url, settings.token)
     from .kafka_link import KafkaLink  # aiokafka is slow to import
 
     return KafkaLink(settings, reply_to)

@@ -112,7 +112,7 @@ class Job(Reopened):
 
 
 class StillTrue:
-    """`address` is Kafka's `host:port`, or `memory://` for no servers at all.
+    """`address` is Kafka's `host:port`, a worker's `http://` URL, or `memory://` for no servers.
 
     Other settings are keywords. What is not given comes from the environment. Threads may share
     one client.

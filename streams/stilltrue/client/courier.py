@@ -19,7 +19,7 @@ from .answers import Id, Json
 from .link import Envelope, Link
 
 _GRACE = 5  # seconds beyond a request's own timeout, for its error result to arrive
-_ERRORS = {
+ERRORS = {
     "invalid": InvalidMessage,
     "too_large": TooLarge,
     "behind": Behind,
@@ -109,7 +109,7 @@ class Courier:
         key = results.key(envelope.key.decode(), request["request_id"])
         pages = [_decode(page) for page in await self.link.ask(envelope, key, seconds)]
         if error := pages[0].get("error"):
-            raise _ERRORS.get(error["code"], StillTrueError)(error["message"])
+            raise ERRORS.get(error["code"], StillTrueError)(error["message"])
         return pages
 
 
@@ -125,7 +125,7 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        raise _ERRORS[refusal.code](str(refusal)) from None
+        raise ERRORS[refusal.code](str(refusal)) from None
 
 
 def given(**fields: Any) -> Json:

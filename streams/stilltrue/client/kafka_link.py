@@ -1,14 +1,14 @@
 """The client over Kafka. It needs no access to Redis."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from stilltrue_resolver.rules.intake import RESULTS
-from stilltrue_resolver.rules.notices import REASSESSMENTS
+from stilltrue_resolver.rules.work import REASSESSMENTS
 from stilltrue_resolver.store.base import Unavailable, Unusable
 
 from ..errors import BadSettings, NoAnswer, Unreachable
@@ -56,7 +56,7 @@ class KafkaLink:
         try:
             await self.send([envelope])
             async with asyncio.timeout(seconds):
-                return await _all_pages(arrivals)
+                return await all_pages(arrivals)
         except TimeoutError:
             where = f"the prefix `{self._settings.prefix}` on {self._settings.kafka}"
             raise NoAnswer(
@@ -91,23 +91,29 @@ class KafkaLink:
                 with translated():
                     tail = Tail(self._settings, self._cluster, self._results)
                     await tail.start()
-                self._listener = asyncio.create_task(self._listen(tail))
+                self._listener = asyncio.create_task(follow(tail, self._deliver))
 
-    async def _listen(self, tail: Tail) -> None:
-        try:
-            while True:
-                try:
-                    found = await tail.poll()
-                except Unavailable:
-                    found = await asyncio.sleep(0.2, [])
-                for _, record in found:
-                    if (arrivals := self._awaited.get(record.key)) and record.value:
-                        arrivals.put_nowait(record.value)
-        finally:
-            await tail.close()
+    def _deliver(self, key: bytes | None, result: bytes) -> None:
+        if arrivals := self._awaited.get(key):
+            arrivals.put_nowait(result)
 
 
-async def _all_pages(arrivals: asyncio.Queue[bytes]) -> list[bytes]:
+async def follow(tail: Tail, deliver: Callable[[bytes | None, bytes], None]) -> None:
+    """Hand over each result with its key, through outages, until cancelled."""
+    try:
+        while True:
+            try:
+                found = await tail.poll()
+            except Unavailable:
+                found = await asyncio.sleep(0.2, [])
+            for _, record in found:
+                if record.value:
+                    deliver(record.key, record.value)
+    finally:
+        await tail.close()
+
+
+async def all_pages(arrivals: asyncio.Queue[bytes]) -> list[bytes]:
     """Pages may come twice, or out of order."""
     pages: dict[int, bytes] = {}
     last = None

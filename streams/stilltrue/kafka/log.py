@@ -1,6 +1,6 @@
 """Kafka as the engine's log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import monotonic
 from typing import Any
 
@@ -10,6 +10,7 @@ from stilltrue_resolver.rules.work import Outgoing
 from stilltrue_resolver.store.base import Offsets, Unavailable
 
 from ..settings import Settings
+from ..tracing import Trace
 from . import topics
 from .cluster import Cluster
 from .producer import Message, Producer
@@ -28,15 +29,18 @@ class KafkaLog:
         self._existing: dict[str, float] = {}
         self._configs: tuple[float, dict[str, dict[str, str]]] = (0, {})
 
-    async def send(self, messages: list[Outgoing]) -> None:
+    async def send(self, messages: list[Outgoing], traces: Sequence[Trace] = ()) -> None:
         """A receipt whose `reply_to` topic is missing goes to the results topic instead."""
         if not messages:
             return
         named = {message.topic for message in messages}
         missing = await self.missing(named)
         full = {name: self.settings.topic(RESULTS if name in missing else name) for name in named}
+        sent = [Message(full[m.topic], m.key, m.value) for m in messages]
+        if traces:
+            sent = [m._replace(headers=trace) for m, trace in zip(sent, traces, strict=True)]
         try:
-            await self.producer.send([Message(full[m.topic], m.key, m.value) for m in messages])
+            await self.producer.send(sent)
         except Unavailable:
             self._existing.clear()
             raise

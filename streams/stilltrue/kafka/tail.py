@@ -39,6 +39,16 @@ class Tail:
         positions = self._consumer.positions()
         return all(positions.get(partition, 0) >= end for partition, end in self._ends.items())
 
+    @property
+    def topic_id(self) -> str:
+        return self._topic.id
+
+    def positions(self) -> dict[int, int]:
+        return {number: at for (_, number), at in self._consumer.positions().items()}
+
+    def seek(self, positions: dict[int, int]) -> None:
+        self._consumer.seek({(self._name, number): at for number, at in positions.items()})
+
     async def poll(self) -> list[tuple[Partition, Record]]:
         if monotonic() > self._next_upkeep:
             self._next_upkeep = monotonic() + 1

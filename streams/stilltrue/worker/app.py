@@ -21,10 +21,12 @@ from ..settings import Settings
 from .answerer import Answerer
 from .applier import Applier
 from .barrier import Barrier
+from .desk import Desk
 from .drainer import Drainer
 from .floor import Floor
 from .service import Loop, log, persist
 from .stalls import Watchdog
+from .web import Web
 
 _STOP_WITHIN = 8  # seconds. Whatever is unfinished by then is simply done again
 
@@ -48,7 +50,9 @@ class Worker(faust.App):
         applier = Applier(ended, engine, kafka, self.floor)
         barrier = Barrier(ended, engine, kafka, self.floor, wake=applier.applied)
         answerer = Answerer(ended, engine.intake, kafka, barrier)
-        loops: list[Loop] = [applier, answerer, barrier, Drainer(ended, engine, kafka)]
+        desk = Desk(ended, engine, kafka, self.floor, wake=applier.applied)
+        loops: list[Loop] = [applier, answerer, barrier, desk, Drainer(ended, engine, kafka)]
+        self.api = Web(ended, kafka.settings, desk, loops)
         self.loops = [*loops, Watchdog(ended, loops)]
 
     async def on_first_start(self) -> None:
@@ -69,15 +73,18 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
 
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, end)
-    engine = Engine(ChainedStore(settings.redis, settings.prefix), settings.intake())
+    store = ChainedStore(settings.redis, settings.prefix)
+    engine = Engine(store, settings.intake(), model=settings.model())
     kafka = KafkaLog(settings)
     worker = Worker(ended, engine, kafka)
 
     async def start() -> None:
+        await worker.api.start()
         await persist("redis", engine.open)
         await persist("kafka", lambda: topics.create_missing(settings, kafka.cluster))
         await persist("kafka", lambda: worker.floor.start(kafka))
         await worker.start()
+        worker.api.serving = True
         gc.freeze()
         gc.set_threshold(100_000)  # a batch makes many objects, and next to no cycles
         log.info("started", prefix=settings.prefix, kafka=settings.kafka)
@@ -91,6 +98,7 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
         running.cancel()
         with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_WITHIN):
+                await worker.api.stop()  # first, so that calls under way are still answered
                 await asyncio.gather(*(service.stop() for service in worker.loops))
                 await worker.stop()
                 await asyncio.gather(kafka.close(), engine.store.close())

@@ -15,6 +15,7 @@ from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Write
 from stilltrue_resolver.store.base import Fenced, Offsets, Unavailable, Unusable
 
+from .. import metrics
 from ..kafka import groups, losses, topics
 from ..kafka.cluster import END
 from ..kafka.consumer import Consumer, Partition, PositionLost, Record
@@ -114,6 +115,7 @@ class Applier(Loop):
             sent = (adoption.read(r.key, r.value) for p in notices for r in batch.get(p, ()))
             await self._adopter.adopt(filter(None, sent), fence, self._named(notices))
             self._positions |= notices
+            metrics.NOTICES.inc(sum(len(batch.get(partition, ())) for partition in notices))
 
     async def _apply(self, batch: Batch, moved: Positions, fence: Fence) -> None:
         writes: list[Write] = []
@@ -128,6 +130,8 @@ class Applier(Loop):
         if refused:  # first, since they are gone once the offsets move
             await set_aside(self._kafka, self._engine.intake, refused)
         await self._engine.apply(writes, fence, self._named(moved))
+        for partition in moved.keys() & batch.keys():
+            metrics.APPLIED.labels(partition[0].rpartition(".")[2]).inc(len(batch[partition]))
 
     async def _upkeep(self, consumer: Consumer, fence: Fence) -> bool:
         """Whether Redis and the topics are still as this worker knows them, even while idle."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from time import monotonic
 
 from stilltrue_resolver.engine import Engine
@@ -12,7 +13,10 @@ from stilltrue_resolver.rules.requests import Recall
 from stilltrue_resolver.rules.work import Outgoing
 from stilltrue_resolver.store.base import Offsets, Unavailable, Unusable
 
+from .. import metrics
 from ..kafka.log import KafkaLog
+from ..tracing import trace_in
+from . import tally
 from .floor import Floor
 from .parking import Parking, Pending
 from .service import Loop, log, persist, wait_for
@@ -20,8 +24,12 @@ from .service import Loop, log, persist, wait_for
 BATCH = 500
 _QUICK, _SLOW = 0.001, 0.05  # seconds between looks at what other workers have applied
 
+_headers = attrgetter("record.headers")
+
 
 class Barrier(Loop):
+    via = "kafka"
+
     def __init__(
         self,
         ended: "asyncio.Future[None]",
@@ -62,6 +70,7 @@ class Barrier(Loop):
             ready = self.parking.take_ready(self._engine.offsets, BATCH)
         await self._answer(ready)
         if overdue := self.parking.take_overdue(monotonic()):
+            metrics.TIMED_OUT.inc(len(overdue))
             await self._reply(overdue, [_too_late(pending) for pending in overdue])
         self._pause = _QUICK if ready else min(_SLOW, 1.5 * self._pause)
         if not ready:
@@ -136,13 +145,20 @@ class Barrier(Loop):
         await self._reply(pendings, [failure])
 
     async def _reply(self, pendings: list[Pending], replies: list[Outgoing]) -> None:
+        if replies:
+            tally.count(self.via, pendings, replies)
+            await self._deliver(pendings, replies)
+
+    async def _deliver(self, pendings: list[Pending], replies: list[Outgoing]) -> None:
+        traced = any(map(_headers, pendings))
+        traces = [trace_in(_headers(pending)) for pending in pendings] if traced else ()
+
         async def send() -> None:
             self.turned_at = monotonic()  # waiting out an outage is no stall
-            await self._kafka.send(replies)
+            await self._kafka.send(replies, traces)
 
-        if replies:
-            await persist("results", send)
-            self.on_answered(pendings)
+        await persist("results", send)
+        self.on_answered(pendings)
 
 
 def _too_late(pending: Pending) -> Outgoing:

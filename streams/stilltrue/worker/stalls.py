@@ -27,6 +27,13 @@ class Progress:
             raise Unusable(f"Stalled: a partition with messages has not moved for {LIMIT} s.")
 
 
+def stalled(loops: Sequence[Loop]) -> str | None:
+    for loop in loops:
+        if monotonic() - loop.turned_at > LIMIT:
+            return f"Stalled: the {type(loop).__name__} has not turned for {LIMIT} s."
+    return None
+
+
 class Watchdog(Loop):
     def __init__(self, ended: "asyncio.Future[None]", loops: Sequence[Loop]) -> None:
         super().__init__(ended)
@@ -35,9 +42,8 @@ class Watchdog(Loop):
     async def turn(self) -> None:
         # This one runs in a thread of its own, so it fires even if the event loop never turns.
         faulthandler.dump_traceback_later(LIMIT, exit=True, file=sys.__stderr__ or 2)
-        for loop in self._loops:
-            if monotonic() - loop.turned_at > LIMIT:
-                raise Unusable(f"Stalled: the {type(loop).__name__} has not turned for {LIMIT} s.")
+        if stall := stalled(self._loops):
+            raise Unusable(stall)
         await asyncio.sleep(1)
 
     async def release(self) -> None:

@@ -1,0 +1,49 @@
+"""`POST /v1/recalls`: every request that the topic takes."""
+
+from uuid import uuid4
+
+import msgspec
+from aiohttp import web
+
+from stilltrue_resolver.rules import requests, values
+from stilltrue_resolver.rules.intake import Intake
+
+from ..client.wire import REQUESTS_IN_A_LIST
+from . import replies
+from .bodies import body_of
+from .host import Host
+from .shapes import Problem
+from .tokens import Grant
+from .writes import refuse_reply_to
+
+
+class _Outcome(msgspec.Struct):
+    error: Problem | None = None
+
+
+_outcome = msgspec.json.Decoder(_Outcome).decode
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+async def post(host: Host, intake: Intake, request: web.Request, grant: Grant) -> web.Response:
+    def read(message: bytes) -> tuple[requests.Request, bytes]:
+        asked = requests.read(intake, _with_request_id(message))
+        grant.require(asked.tenant)
+        refuse_reply_to(asked.address.topic)
+        return asked, message
+
+    body = await body_of(request, REQUESTS_IN_A_LIST)
+    found = await host.answer(body.read_each(read))
+    if body.is_list:
+        return replies.encoded(b"[%b]" % b",".join(found))
+    error = _outcome(found[0]).error
+    return replies.encoded(found[0], replies.STATUSES[error.code] if error else 200)
+
+
+def _with_request_id(message: bytes) -> bytes:
+    """The response says whose result it is, so a caller need not."""
+    body = values.screen(message)
+    fields = values.decode(_FIELDS, body)
+    if not fields or "request_id" in fields:
+        return message
+    return bytes(values.extended(body, {"request_id": uuid4().hex}))

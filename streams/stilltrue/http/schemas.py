@@ -1,0 +1,125 @@
+"""JSON Schemas, made from the types that decode the messages."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stilltrue_resolver.rules import limits, messages, requests
+
+from ..client.answers import Json, Notice
+from . import shapes
+
+COMPONENTS = "#/components/schemas/"
+
+
+class Variant(NamedTuple):
+    """A type leaves most fields optional, so that its reader can refuse them in its own words."""
+
+    name: str
+    type: Any
+    ops: tuple[str | None, ...]  # None: `op` may be left out
+    required: tuple[str, ...]
+    dated: bool = False  # by `updated_at` or `created_at`
+
+
+_PUT = ("put", None)
+_ENDS = ("tenant", "at")
+
+INPUTS = {
+    "writes": [
+        Variant("Record", messages.RecordMessage, _PUT, ("tenant", "id"), dated=True),
+        Variant("RecordEnding", messages.EndingMessage, ("delete", "retract", "erase"), _ENDS),
+    ],
+    "connections": [
+        Variant("Connection", messages.ConnectionMessage, _PUT, ("tenant", "id"), dated=True),
+        Variant("ConnectionEnding", messages.EndingMessage, ("close", "erase"), (*_ENDS, "id")),
+    ],
+    "changes": [
+        Variant("Change", messages.ChangeMessage, _PUT, ("tenant", "id", "version", "changed_at")),
+    ],
+    "recalls": [
+        Variant(
+            f"{op.title()}Request",
+            type,
+            (op, None) if op == "recall" else (op,),
+            ("tenant",),
+        )
+        for op, type in requests.message_types().items()
+    ],
+}
+ANSWERS = [*dict.fromkeys(shapes.RESULTS.values()), shapes.Failure]
+OUTPUTS: dict[str, list[Any]] = {"results": [*ANSWERS, shapes.ReceiptPage], "reassessments": [Notice]}
+TOPICS = (*INPUTS, *OUTPUTS)
+
+
+class Catalogue:
+    """Gathers the named schemas that one document refers to."""
+
+    def __init__(self, place: str = COMPONENTS, over_http: bool = False) -> None:
+        self.named: Json = {}
+        self._place = place
+        self._over_http = over_http
+
+    def of(self, type: Any) -> Json:
+        (schema,), named = msgspec.json.schema_components(
+            [type], ref_template=f"{self._place}{{name}}"
+        )
+        self.named |= named
+        return schema
+
+    def of_topic(self, topic: str) -> Json:
+        if topic in OUTPUTS:
+            return {"anyOf": list(map(self.of, OUTPUTS[topic]))}
+        return {"anyOf": [self._variant(one, topic == "recalls") for one in INPUTS[topic]]}
+
+    def inline(self, type: Any) -> Json:
+        schema: Json = self.named.pop(self.of(type)["$ref"].removeprefix(self._place))
+        return schema
+
+    def _variant(self, variant: Variant, is_request: bool) -> Json:
+        schema = self.inline(variant.type)
+        schema["title"] = variant.name
+        properties = schema["properties"]
+        required = [*schema.get("required", ()), *variant.required]
+        required += [] if None in variant.ops else ["op"]
+        required += ["request_id"] if is_request and not self._over_http else []
+        for name, field in properties.items():
+            properties[name] = _tidied(field, name in required)
+        properties["op"] = {"enum": list(variant.ops)}
+        if "candidates" in properties:  # they are decoded a second time, by another type
+            properties["candidates"] |= {"maxItems": limits.ITEMS, "items": self._candidate()}
+        if variant.dated:
+            schema["anyOf"] = [{"required": ["updated_at"]}, {"required": ["created_at"]}]
+        self.named[variant.name] = schema | {"required": list(dict.fromkeys(required))}
+        return {"$ref": self._place + variant.name}
+
+    def _candidate(self) -> Json:
+        reference = self.of(requests.CandidateMessage)
+        properties = self.named["CandidateMessage"]["properties"]
+        properties |= {name: _tidied(field, False) for name, field in properties.items()}
+        return reference
+
+
+def alone(topic: str) -> Json:
+    """The schema of one topic's messages, as a document of its own."""
+    catalogue = Catalogue("#/$defs/")
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": topic,
+        **catalogue.of_topic(topic),
+        "$defs": catalogue.named,
+    }
+
+
+def without_null(field: Json) -> Json:
+    if "anyOf" not in field:
+        return field
+    choices = [choice for choice in field["anyOf"] if choice != {"type": "null"}]
+    return choices[0] if len(choices) == 1 else {"anyOf": choices}
+
+
+def _tidied(field: Json, required: bool) -> Json:
+    """Null stands for absent, so it is no default worth showing, and no value if one is needed."""
+    if field.get("default") is None:
+        field = {word: value for word, value in field.items() if word != "default"}
+    return without_null(field) if required else field

@@ -1,0 +1,124 @@
+"""What the API takes in a query, and what it returns. The documents are made from these."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from stilltrue_resolver.rules import limits
+
+from ..admin import Letter, Status
+from ..client.answers import Checked, Impact, Json, Recall, Receipt
+
+Tenant = Annotated[str, Meta(min_length=1, description="Only this tenant's.")]
+
+
+class WriteQuery(Struct, forbid_unknown_fields=True):
+    timeout_ms: Annotated[
+        int, Meta(ge=1, le=86_400_000, description="How long to wait for receipts.")
+    ] = 30_000
+
+
+class NoticesQuery(Struct, forbid_unknown_fields=True):
+    tenant: Tenant | None = None
+    start: Annotated[
+        Literal["latest", "earliest"], Meta(description="Where to start with no `Last-Event-ID`.")
+    ] = "latest"
+
+
+class LettersQuery(Struct, forbid_unknown_fields=True):
+    tenant: Tenant | None = None
+    since: Annotated[str, Meta(description="Only those set aside since this time.")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=limits.ITEMS)] = 100
+
+
+class Problem(Struct):
+    code: str
+    message: str
+
+
+class Failure(Struct, kw_only=True, omit_defaults=True):
+    """A request that was read, but could not be answered, also has its id and tenant."""
+
+    request_id: str | int | None = None
+    tenant: str | int | None = None
+    status: Literal["error"]
+    error: Problem
+
+
+class _Result(Struct):
+    request_id: str | int
+    tenant: str | int
+    status: Literal["ok"]
+
+
+class RecallResult(Recall, kw_only=True):
+    request_id: str | int
+    tenant: str | int
+    status: Literal["ok"]
+    memories: list[Json]
+
+
+class HistoryResult(_Result):
+    versions: list[Json]
+    cursor: str | None
+
+
+class ConnectionsResult(_Result):
+    connections: list[Checked]
+    cursor: str | None = None
+
+
+class ImpactResult(_Result):
+    connections: list[Impact]
+
+
+class ReceiptPage(Receipt, kw_only=True):
+    request_id: str | int
+    tenant: str | int
+    status: Literal["ok"]
+    page: int
+    more: bool
+
+
+RESULTS: dict[str, Any] = {
+    "recall": RecallResult,
+    "history": HistoryResult,
+    "check": ConnectionsResult,
+    "list": ConnectionsResult,
+    "impact": ImpactResult,
+}
+
+
+class Accepted(Struct, omit_defaults=True):
+    """Kafka has the messages. Each erase with a `request_id` adds the pages of its receipt."""
+
+    status: Literal["ok"]
+    accepted: int
+    receipts: list[ReceiptPage] = []
+
+
+class Healthy(Struct):
+    status: Literal["ok"]
+
+
+class Caller(Struct):
+    """What the token reaches. `tenants` is null for all of them."""
+
+    tenants: list[str] | None
+    prefix: str
+    fact_key: str | list[str]
+
+
+class Overview(Struct):
+    """`sent` counts each topic's messages up to `at`. `answered_here` is this worker's, by HTTP."""
+
+    status: Status
+    sent: dict[str, int]
+    at: float
+    answered_here: int
+
+
+class Letters(Struct):
+    """Oldest first."""
+
+    letters: list[Letter]

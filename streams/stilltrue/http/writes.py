@@ -1,0 +1,79 @@
+"""`POST /v1/writes`, and every other topic that changes state."""
+
+import asyncio
+
+from aiohttp import web
+
+from stilltrue_resolver.engine.clock import floor_ms, from_ms, wall_clock
+from stilltrue_resolver.rules import results
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.intake import RESULTS, Ending, Write
+
+from ..client.wire import SENT_AT, WRITES_IN_A_LIST
+from ..kafka.log import KafkaLog
+from ..kafka.producer import Message
+from . import replies
+from .bodies import body_of
+from .guard import query_of, trace_of
+from .receipts import Receipts
+from .shapes import Accepted, WriteQuery
+from .tokens import Grant
+
+_SKEW_MS = 60_000  # a timestamp far ahead would keep every tenant's text in Kafka for longer
+
+
+class Writes:
+    def __init__(self, kafka: KafkaLog) -> None:
+        self._kafka = kafka
+        self._readers = kafka.settings.intake().readers
+        self._receipts = Receipts(kafka)
+
+    async def post(self, topic: str, request: web.Request, grant: Grant) -> web.Response:
+        """Sends none unless all are valid."""
+        query = query_of(request, WriteQuery)
+        body = await body_of(request, WRITES_IN_A_LIST)
+        sent_ms, trace = _sent_ms(request), trace_of(request)
+
+        def read(message: bytes) -> Write:
+            write = self._readers[topic](message, from_ms(sent_ms), 0)
+            grant.require(write.tenant)
+            if isinstance(write, Ending):
+                refuse_reply_to(write.reply_to)
+            return write
+
+        writes = body.read_each(read)
+        name = self._kafka.settings.topic(topic)
+        messages = [
+            Message(name, write.tenant.encode(), message, sent_ms, trace)
+            for write, message in zip(writes, body.messages, strict=True)
+        ]
+        async with self._receipts.expecting(_receipt_keys(writes)) as receipts:
+            if messages:
+                await self._kafka.producer.send(messages)
+            try:
+                async with asyncio.timeout(query.timeout_ms / 1_000):
+                    return replies.json(Accepted("ok", len(messages), await receipts()))
+            except TimeoutError:
+                why = f"The erase is stored, but no receipt came within {query.timeout_ms} ms."
+                return replies.error("no_receipt", why)
+
+
+def refuse_reply_to(topic: str) -> None:
+    """It would let one tenant write into the topic of another's results."""
+    if topic != RESULTS:
+        raise Refused("`reply_to` is for Kafka. Over HTTP, the result is the response.")
+
+
+def _receipt_keys(writes: list[Write]) -> list[bytes]:
+    erases = (one for one in writes if isinstance(one, Ending) and one.request_id is not None)
+    return list(dict.fromkeys(results.key(one.tenant, one.request_id) for one in erases))
+
+
+def _sent_ms(request: web.Request) -> int:
+    """By the sender's clock where it says, since an erase's `at` is compared with this."""
+    now = floor_ms(wall_clock())
+    try:
+        given = int(request.headers.get(SENT_AT, now))
+    except ValueError:
+        raise Refused(f"`{SENT_AT}` must be epoch milliseconds.") from None
+    return min(max(given, now - _SKEW_MS), now + _SKEW_MS)

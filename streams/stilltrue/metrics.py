@@ -1,0 +1,46 @@
+"""Every metric, with its meaning. Each is counted once for a batch, and none names a tenant."""
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+
+def _counter(name: str, meaning: str, *labels: str) -> Counter:
+    return Counter(name, meaning, labels, namespace="stilltrue", registry=REGISTRY)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(name, meaning, labels, namespace="stilltrue", registry=REGISTRY)
+
+
+# What this worker has done. Add them up over the workers.
+APPLIED = _counter("applied", "Messages taken from a topic that changes state.", "topic")
+ANSWERED = _counter("answered", "Requests answered, over Kafka or HTTP.", "via")
+TIMED_OUT = _counter("timed_out", "Requests that got the error behind or unavailable.")
+STALE_HITS = _counter(
+    "stale_hits", "Candidates replaced or withheld, judged by one recall of each batch."
+)
+NOTICES = _counter("notices", "Notices that Kafka has.")
+DEAD_LETTERS = _counter("dead_letters", "Messages that were refused and set aside.")
+RESPONSES = _counter("http_responses", "HTTP responses.", "route", "status")
+BARRIER_WAIT = Histogram(
+    "stilltrue_barrier_wait_seconds",
+    "From taking a request to answering it, for one request of each batch.",
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
+    registry=REGISTRY,
+)
+
+# How the whole prefix stands, read when scraped. Every worker says the same: take the maximum.
+REACHABLE = _gauge("reachable", "1 if this worker reaches the server, else 0.", "server")
+LAG = _gauge("lag_messages", "Messages that wait in a topic.", "topic")
+LAG_SECONDS = _gauge("lag_seconds", "The age of the oldest message that waits.", "topic")
+WORK_OWED = _gauge("work_owed", "Notices, deadlines and erasures still to do.", "due")
