@@ -6,7 +6,7 @@ from .race import WORKS
 from .report import at_most, figure, note, table
 
 COUNTS = (1, 2, 4)
-SHARE = 0.5  # of the standard workload
+SHARE = 0.3  # of the standard workload
 
 
 async def measure(bench, options):

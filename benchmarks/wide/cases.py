@@ -179,12 +179,12 @@ def deletes(t, n):
     return endings("delete", t, n, ({"id": f"m{k}"} for k in range(n)))
 
 
-@case(2_000, "connections")
+@case(1_000, "connections")
 def connections(t, n):
     return Plan("connect", dependants(t, n), announced(t), then=checks(t, [n - 1]))
 
 
-@case(2_000, "connections")
+@case(1_000, "connections")
 def check(t, n):
     return checks(t, (k % n for k in range(REQUESTS)), setup=announced(t, dependants(t, n)))
 
@@ -205,12 +205,12 @@ def chain_reopen(t, n):
     return Plan("change", [change(t, "manual", 2)], setup, units=n, notices=n, then=then)
 
 
-@case(100, "erases")
+@case(30, "erases")
 def erase_records(t, n):
     return endings("erase", t, n, ({"id": f"m{k}"} for k in range(n)))
 
 
-@case(2_000, "records", per="record")
+@case(1_000, "records", per="record")
 def erase_tenant(t, n):
     return endings("erase", t, n, [{"everything": True}], units=n)
 
