@@ -10,7 +10,7 @@ from ..rules.erased import pinned
 from ..rules.identity import Key
 from ..rules.table import Reading, Table
 from ..rules.times import NEVER, Instant
-from ..rules.work import Deadline, Erasure, Expire, Job, Look, Purge, Scan, Send
+from ..rules.work import Deadline, Erasure, Expire, Job, Look, Matching, Purge, Scan, Send
 from ..store.base import SHARDS, Commit, Group
 from . import erasures, scans
 from .clock import floor_ms
@@ -48,6 +48,8 @@ class Drain:
             if purges := _of(Purge, some):
                 purging = self._purge(shard, purges)
                 self._aside(purging) if self._aside else await purging
+        matching = [(n, job.tenant) for n, some in jobs.items() for job in _of(Matching, some)]
+        await self._engine.matcher.take(matching, self._aside)
         return bool(jobs)
 
     async def _purge(self, shard: int, jobs: list[Purge]) -> None:

@@ -14,6 +14,7 @@ from ..store.base import SHARDS, Commit, Group, Offsets, Store, Unusable, shard_
 from . import reader
 from .clock import Clock, ceil_ms, floor_ms, wall_clock
 from .fence import Fence
+from .matching import Matcher, Model
 from .reader import Task
 from .transactor import Move, Place, Transactor, together
 
@@ -24,12 +25,15 @@ _LANE = 1_000  # writes that are worth a round trip of their own
 
 
 class Engine:
-    def __init__(self, store: Store, intake: Intake, clock: Clock = wall_clock) -> None:
+    def __init__(
+        self, store: Store, intake: Intake, clock: Clock = wall_clock, model: Model | None = None
+    ) -> None:
         self.store = store
         self.intake = intake
         self.clock = clock
         self.offsets: list[Offsets] = [{} for _ in range(SHARDS)]  # as last seen, by shard
         self.transactor = Transactor(store, clock)
+        self.matcher = Matcher(store, clock, self.transactor.work_owed, model or Model())
 
     async def open(self) -> None:
         """Refuse a table that was written under other settings."""

@@ -3,6 +3,8 @@
 from typing import Any
 
 from . import check, history, impact, recall, requests, results
+from .episodes import answers as episodes
+from .episodes.messages import Inquiry
 from .errors import Refused
 from .intake import Intake
 from .requests import CheckMessage, HistoryMessage, ListMessage, Recall, RecallMessage, Request
@@ -19,6 +21,8 @@ def answer(intake: Intake, request: Request, table: Table) -> Reading[Outgoing]:
                 found = yield from recall.resolve(table, question)
             case RecallMessage():
                 found = {"memories": question.candidates}
+            case Inquiry() | CheckMessage(episode_ids=list()):
+                found = yield from episodes.answer(table, question)
             case CheckMessage():
                 found = yield from check.check(table, question)
             case ListMessage():

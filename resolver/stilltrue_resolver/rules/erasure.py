@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from . import facts, names, scrub, timelines
+from .episodes import filing
 from .erased import Pin, pinned, pins_of
 from .rows import Version
 from .table import Reading, Span, Table
@@ -86,6 +87,8 @@ def step(table: Table, job: Erasure) -> Reading[None]:
     size = max(4, PAGE // (len(errands) or 1))
     pages = yield from table.settle_each(errands, lambda errand: _page(table, errand, size))
     suspects = list({suspect: None for found, _ in pages for suspect in found})
+    table.want(filing.rows_about([*(e.name for e in errands), *(name for name, _ in suspects)]))
+    yield
     evidence = yield from table.settle_each(suspects, lambda one: _evidence(table, job, *one))
 
     for member in taken:
@@ -95,6 +98,8 @@ def step(table: Table, job: Erasure) -> Reading[None]:
             table.index(_queue(job), Errand(errand.pins, errand.name, rest).member())
         if not errand.pins and errand.name.startswith(names.RECORD):
             _scrub_grounds(table, errand.name)
+        elif not errand.pins:
+            filing.withdraw(table, errand.name)
     erased = [
         suspect
         for suspect, (pins, known) in zip(suspects, evidence, strict=True)
@@ -144,9 +149,9 @@ def _erase(
 
     bodies = scrub.version(table, name, instant, drawn)
     erased = next((body for body in bodies if body.erased), None)
-    if erased is None or known or name[:1] not in (names.RECORD, names.CONNECTION):
+    if erased is None or known or name[:1] not in (names.RECORD, *filing.SUBJECTS):
         return False
-    if name.startswith(names.RECORD):
+    if not name.startswith(names.CONNECTION):
         _scrub_grounds(table, name, instant)
         instant = NEVER  # no pin leads back to a record, so one mark serves for all its versions
     spelled = msgspec.msgpack.encode(erased.alias)

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from . import limits, names, times, values
+from .episodes.notes import Note
 from .errors import Refused
 from .identity import FactKey, Id, Key, digest, key_of, normal, spelling, tenant_of
 from .messages import (
@@ -53,7 +54,7 @@ class Ending(Struct, gc=False):
     reply_to: str = RESULTS
 
 
-Write: TypeAlias = Put | Ending
+Write: TypeAlias = Put | Ending | Note
 
 
 class Intake:
@@ -66,6 +67,7 @@ class Intake:
             "writes": self.write,
             "connections": self.connection,
             "changes": self.change,
+            "episodes": self.episode,
         }
 
     def write(self, message: bytes | None, sent: Instant, offset: int) -> Write:
@@ -107,11 +109,16 @@ class Intake:
         if change.op is not None and change.op != "put":
             raise unknown_op(change.op, "put")
         tenant, key = key_of(change.tenant, "tenant"), key_of(change.id, "id")
-        instant = _instant(change.changed_at, "changed_at", sent)
+        instant = instant_of(change.changed_at, "changed_at", sent)
         if not all(map(normal, (change.parts or {}).values())):
             raise Refused("`parts` must give each part a non-empty string or an integer.")
         version = Version(instant, sent, offset, body, label=key_of(change.version, "version"))
         return Put(tenant, names.timeline(change.kind, key), instant, key, version)
+
+    def episode(self, message: bytes | None, sent: Instant, offset: int) -> Write:
+        from .episodes import intake  # it builds on this module
+
+        return intake.read(self, message, sent, offset)
 
     def reply_topic(self, reply_to: object) -> str:
         """Where results go, without the prefix."""
@@ -132,13 +139,16 @@ class Intake:
         if given.op not in ops:
             raise unknown_op(given.op, "put", *ops)
         tenant, name = tenant_of(given.tenant), self._target(given, kind)
-        ending = Ending(tenant, name, _instant(given.at, "at", sent), given.op)
+        ending = Ending(tenant, name, instant_of(given.at, "at", sent), given.op)
         if given.op == "retract":
             if given.grounds == ABSENT:
                 raise Refused("`grounds` is missing: a retraction says why.")
             ending.grounds = bytes(given.grounds)
             ending.only = times.optional(given.version, "version")
-        elif given.op == "erase" and given.request_id is not None:
+        return self.with_receipt(ending, given)
+
+    def with_receipt(self, ending: Ending, given: EndingMessage) -> Ending:
+        if given.op == "erase" and given.request_id is not None:
             ending.request_id = spelling(given.request_id, key_of(given.request_id, "request_id"))
             ending.reply_to = self.reply_topic(given.reply_to)
         return ending
@@ -235,7 +245,7 @@ def _dated(message: RecordMessage | ConnectionMessage, sent: Instant) -> Instant
     raise _misdated(instant, "created_at" if instant and not message.updated_at else "updated_at")
 
 
-def _instant(time: Time | None, field: str, sent: Instant) -> Instant:
+def instant_of(time: Time | None, field: str, sent: Instant) -> Instant:
     instant = times.optional(time, field)
     if NEVER < instant <= sent + _AHEAD:
         return instant

@@ -1,13 +1,27 @@
 """The messages that change state, as they are sent. Fields that are not named here are kept."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
+from . import limits
 from .identity import Id
 from .times import Time
 
 ABSENT = Raw(b"null")
+
+PageSize: TypeAlias = Annotated[int, Meta(ge=1, le=limits.ITEMS)]
+
+
+class Options(Struct, forbid_unknown_fields=True, gc=False):
+    """What every request has."""
+
+    request_id: Id | None = None
+    tenant: Id | None = None
+    op: str | None = None
+    reply_to: str | None = None
+    consistency: Literal["strong", "eventual"] = "strong"
+    timeout_ms: Annotated[int, Meta(ge=0, le=86_400_000)] = 30_000
 
 
 class PremiseMessage(Struct, gc=False):
@@ -52,6 +66,7 @@ class ConnectionMessage(Struct, gc=False):
     receiving_use: Raw = ABSENT
     conditions: Raw = ABSENT
     outcome: Raw = ABSENT
+    cost: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     depends_on: list[PremiseMessage] | None = None
     updated_at: Time | None = None
     created_at: Time | None = None

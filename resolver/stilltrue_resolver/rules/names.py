@@ -13,12 +13,16 @@ END = b"\xff"  # sorts after every `SEP`
 RECORD = b"r"
 CONNECTION = b"c"
 FACT = b"f"
+EPISODE = b"E"
+QUESTION = b"Q"
 LETTERS = {
     "record": RECORD,
     "connection": CONNECTION,
     "source": b"S",
     "authority": b"A",
     "model": b"M",
+    "episode": EPISODE,
+    "question": QUESTION,
 }
 KINDS = {letter: kind for kind, letter in LETTERS.items()}
 

@@ -11,9 +11,8 @@ from .rows import Noticed
 from .survey import Survey, Verdict
 from .table import Reading, Span, Table
 from .times import FOREVER, NEVER, Instant
-from .work import Deadline, Outgoing, Send
+from .work import REASSESSMENTS, Deadline, Outgoing, Send
 
-REASSESSMENTS = "reassessments"
 ADOPTED = b"adopted notice "  # starts the gist of one that was read back; longer than any other
 STEP = 100  # connections judged between two chances for requests to be served
 

@@ -31,7 +31,10 @@ def send_page(table: Table, job: Erasure, page: int, copies: list[dict[str, Any]
     receipt = {
         "records": list(records.values()),
         "rewritten": [id for n, id in records.items() if _lives_on(table, n)],
-        "connections": [id for name, id in ids.items() if name not in records],
+        **{
+            f"{kind}s": [id for name, id in ids.items() if name[:1] == names.LETTERS[kind]]
+            for kind in ("connection", "episode", "question")
+        },
         "copies": copies,
         "page": page,
         "more": more,

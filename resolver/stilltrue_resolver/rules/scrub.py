@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from . import names, timelines
+from .episodes import filing
 from .erased import is_erased, is_expired
 from .identity import Key
 from .rows import Retraction, Timeline, Version
@@ -24,6 +25,8 @@ def version(
         timelines.keep(table, name, timeline, bodies)
         if name.startswith(names.CONNECTION):
             refile_use(table, names.key_in(name), before, timeline.latest)
+    if any(body.body is None for body in bodies):
+        filing.withdraw(table, name)
     return bodies
 
 

@@ -23,16 +23,16 @@ _decode_parts = Decoder(_Parts).decode
 def weigh(table: Table, premise: Premise, as_of: Instant = FOREVER) -> tuple[bool | None, Key]:
     """Whether the premise holds (None: unproven), and the current label."""
     name = premise.target
-    current = _current(table, name, as_of)
+    current = latest(table, name, as_of)
     if current is None:
         table = table.shared
-        current = _current(table, name, as_of)
+        current = latest(table, name, as_of)
     if current is None or not isinstance(premise.pin, str):
         return None, ""
     if premise.pin == current.label:
         return True, current.label
     value = _part(table, current, premise.part)
-    pinned = _labelled(table, name, premise.pin, as_of) if value else None
+    pinned = labelled(table, name, premise.pin, as_of) if value else None
     return pinned is not None and _part(table, pinned, premise.part) == value, current.label
 
 
@@ -40,11 +40,11 @@ def is_broken(table: Table, premise: Premise, as_of: Instant) -> bool:
     return weigh(table, premise, as_of)[0] is False
 
 
-def _current(table: Table, name: bytes, as_of: Instant) -> Version | None:
+def latest(table: Table, name: bytes, as_of: Instant) -> Version | None:
     return _first(table, name, timelines.instants(table, name, table.timeline(name), as_of))
 
 
-def _labelled(table: Table, name: bytes, label: Key, as_of: Instant) -> Version | None:
+def labelled(table: Table, name: bytes, label: Key, as_of: Instant) -> Version | None:
     announced = table.walk(names.labelled(name, label), names.pack(as_of), descending=True)
     return _first(table, name, map(names.unpack, announced), label)
 

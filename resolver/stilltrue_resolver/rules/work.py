@@ -13,6 +13,8 @@ from . import names
 from .identity import Key
 from .times import Instant
 
+REASSESSMENTS = "reassessments"
+
 
 class Outgoing(Struct, frozen=True, array_like=True, gc=False):
     topic: str  # without the prefix
@@ -72,7 +74,11 @@ class Purge(_Job, frozen=True):
     due: Instant
 
 
-Job: TypeAlias = Scan | Look | Deadline | Expire | Erasure | Send | Purge
+class Matching(_Job, frozen=True):
+    """Compare the tenant's episodes and changes, until its queues are empty."""
+
+
+Job: TypeAlias = Scan | Look | Deadline | Expire | Erasure | Send | Purge | Matching
 
 _SCAN = b"s"  # no MessagePack array starts with this
 _encode = msgspec.msgpack.Encoder().encode

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from . import erasure, facts, names, scrub, timelines
+from .episodes import filing
 from .erased import is_erased
 from .identity import Key
 from .intake import Ending, Put, Write
@@ -33,8 +34,11 @@ def apply(table: Table, writes: Sequence[Write]) -> Reading[None]:
     for write in sorted(writes, key=_BY_INSTANT):  # so that none is late within the batch
         if isinstance(write, Put):
             changed = _put(table, write, to_scrub)
-        else:
+        elif isinstance(write, Ending):
             changed = _end(table, write, to_scrub)
+        else:
+            filing.note(table, write)
+            continue
         if changed and write.name.startswith(names.CONNECTION):
             to_look_at.append((names.key_in(write.name), write.instant))
     if to_scrub:
@@ -72,8 +76,11 @@ def _put(table: Table, put: Put, to_scrub: set[bytes]) -> bool:
         _list_record(table, put.key, bodies)
     elif name.startswith(names.CONNECTION):
         _index_edition(table, put.key, version, timeline, before)
+        filing.written(table, name, (version, *before))
     else:
-        table.index(names.labelled(name, version.label), names.pack(put.instant))
+        if name[:1] not in filing.SUBJECTS:
+            table.index(names.labelled(name, version.label), names.pack(put.instant))
+        filing.written(table, name, bodies)
     return True
 
 
@@ -112,6 +119,8 @@ def _end(table: Table, ending: Ending, to_scrub: set[bytes]) -> bool:
         if changed and row.deleted:  # `as_of` needs the earlier ones too
             table.index(names.deletes(name), names.pack(min(row.deleted, at)))
         row.deleted = max(row.deleted, at)
+        if changed and name[:1] in filing.SUBJECTS and (latest := table.timeline(name).latest):
+            filing.written(table, name, latest)
     if changed:
         table.save(name, row)
     return changed

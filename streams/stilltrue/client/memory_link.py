@@ -8,9 +8,8 @@ from typing import Any
 from stilltrue_resolver.engine import Drain, Engine
 from stilltrue_resolver.engine.clock import from_ms
 from stilltrue_resolver.rules import requests
-from stilltrue_resolver.rules.notices import REASSESSMENTS
 from stilltrue_resolver.rules.times import Instant
-from stilltrue_resolver.rules.work import Outgoing
+from stilltrue_resolver.rules.work import REASSESSMENTS, Outgoing
 from stilltrue_resolver.store.base import Offsets
 from stilltrue_resolver.store.memory import MemoryStore
 
@@ -39,7 +38,7 @@ class _Log:
 
 class MemoryLink:
     def __init__(self, settings: Settings) -> None:
-        self._engine = Engine(MemoryStore(), settings.intake())
+        self._engine = Engine(MemoryStore(), settings.intake(), model=settings.model())
         self._log = _Log()
         self._draining = asyncio.Lock()
         self._offsets = count()

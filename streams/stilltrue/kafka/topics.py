@@ -14,11 +14,11 @@ from ..settings import Settings
 from . import access
 from .cluster import Cluster
 
-STATE = ("writes", "connections", "changes")
+STATE = ("writes", "connections", "changes", "episodes")
 RECALLS = "recalls"
 DEAD_LETTERS = "dead-letters"
 REASSESSMENTS = "reassessments"
-ALL = (*STATE, "episodes", RECALLS, "results", REASSESSMENTS, DEAD_LETTERS)
+ALL = (*STATE, RECALLS, "results", REASSESSMENTS, DEAD_LETTERS)
 
 _DAY_MS = 24 * 3_600_000
 MESSAGE_BYTES = 4_000_000  # room for an oversize message to arrive, and be refused by name

@@ -1,0 +1,145 @@
+"""Takes a tenant's matching one step further: file what was written, then compare what changed.
+
+Whatever is slow runs in a thread, between a read and a commit that checks what was read.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ...rules import limits, names
+from ...rules.episodes import comparing, filing, matches
+from ...rules.episodes.catalogue import Entry
+from ...rules.episodes.changes import Summary
+from ...rules.episodes.subjects import Wording
+from ...rules.identity import EVERY_TENANT
+from ...rules.table import Reading, Table
+from ...store.base import Store
+from .. import reader
+from ..clock import Clock
+from ..reader import Task
+from ..transactor import Place, Transactor
+from . import entries
+from .model import Embedder, Model
+from .shelf import Shelf
+
+if TYPE_CHECKING:
+    from .blocks import Block
+
+T = TypeVar("T")
+
+_FILE = 100  # subjects in one step
+_COMPARE = 16  # changes in one step
+_COMMIT = 100  # subjects or tenants in one commit
+
+
+class Matcher:
+    def __init__(self, store: Store, clock: Clock, work_owed: asyncio.Event, model: Model) -> None:
+        self.shelf = Shelf(store)
+        self._model = model
+        # Not the engine's own, where a clash here would slow that tenant's writes.
+        self._transactor = Transactor(store, clock)
+        self._transactor.work_owed = work_owed
+        self._waiting: dict[Place, None] = {}
+        self._working = False
+
+    async def take(
+        self, claimed: Iterable[Place], aside: Callable[[Awaitable[None]], None] | None
+    ) -> None:
+        """Tenants take turns, one at a time, beside the rest of the work owed."""
+        await self.shelf.drop_stale()
+        self._waiting |= dict.fromkeys(claimed)
+        if self._waiting and not self._working:
+            self._working = True
+            aside(self._work()) if aside else await self._work()
+
+    async def _work(self) -> None:
+        try:
+            while self._waiting:
+                del self._waiting[place := next(iter(self._waiting))]
+                await self._step(place)
+        finally:
+            self._working = False
+
+    async def _step(self, place: Place) -> None:
+        if place[1] == EVERY_TENANT:
+            await self._announce(place)
+        elif await self._file(place) < _FILE:
+            await self._compare(place)
+        await self._commit(place, comparing.finish)
+
+    async def _file(self, place: Place) -> int:
+        wordings, embedded = await self._read(place, partial(filing.waiting, size=_FILE))
+        if wordings:
+            made = await asyncio.to_thread(self._entries, wordings, embedded)
+            await self._commit(place, partial(filing.file, made=made))
+        return len(wordings)
+
+    def _entries(
+        self, wordings: dict[bytes, Wording | None], embedded: bool
+    ) -> dict[bytes, tuple[Wording | None, Entry | None]]:
+        def entry(name: bytes, wording: Wording) -> Entry:
+            # Many connections have conditions; few of their owners ever send a summary.
+            wanted = embedded or not name.startswith(names.CONNECTION)
+            return entries.entry(wording, self._model.load() if wanted else None)
+
+        return {name: (one, one and entry(name, one)) for name, one in wordings.items()}
+
+    async def _compare(self, place: Place) -> None:
+        queued, directory = await self._read(place, partial(comparing.waiting, size=_COMPARE))
+        blocks = await self.shelf.blocks(place, directory) if queued else []
+        embedder = await asyncio.to_thread(self._model.load) if blocks else None
+        if embedder and (stale := _of_other_models(blocks, embedder)):
+            for some in _pages(stale):
+                await self._commit(place, partial(filing.embed_again, stale=some))
+            return
+        for one in queued:
+            hits = {}
+            if blocks and one.summary:
+                hits = await asyncio.to_thread(_search, blocks, one.summary, embedder)
+            outcome = partial(matches.outcome, change=one.change, summary=one.summary, hits=hits)
+            for some in _pages(list((await self._read(place, outcome)).items())):
+                await self._commit(place, partial(comparing.record, queued=one, found=dict(some)))
+            await self._commit(place, partial(comparing.dequeue, queued=[one]))
+
+    async def _announce(self, place: Place) -> None:
+        """Hand the shared changes to each of the shard's tenants that has something to match."""
+        queued, _ = await self._read(place, partial(comparing.waiting, size=_COMPARE))
+        start: bytes | None = b""
+        while start is not None:
+            roster = partial(comparing.roster, start=start, size=_COMMIT)
+            tenants, start = await self._read(place, roster)
+            work = {(place[0], tenant): queued for tenant in tenants}
+            await self._transactor.run(comparing.enqueue, _whole, work)
+        await self._commit(place, partial(comparing.dequeue, queued=queued))
+
+    async def _read(self, place: Place, rule: Callable[[Table], Reading[T]]) -> T:
+        task = Task(*place, rule)
+        await reader.run(self._transactor.store, self._transactor.clock, [task], follow=False)
+        return task.result
+
+    async def _commit(self, place: Place, rule: Callable[[Table], Reading[Any]]) -> None:
+        await self._transactor.run(lambda table, _: rule(table), _whole, {place: [None]})
+
+
+def _search(
+    blocks: list["Block"], summary: Summary, embedder: Embedder | None
+) -> dict[bytes, list[matches.Hit]]:
+    from .blocks import search
+
+    passage = entries.passage(summary.text, embedder)
+    return search(blocks, passage, summary.instant, limits.OPEN_EPISODES)
+
+
+def _of_other_models(blocks: list["Block"], embedder: Embedder) -> list[bytes]:
+    groups = (some for b in blocks for model, some in b.models.items() if model != embedder.name)
+    return [name for some in groups for name in some]
+
+
+def _pages(items: list[T]) -> list[list[T]]:
+    return [items[first : first + _COMMIT] for first in range(0, len(items), _COMMIT)]
+
+
+def _whole(items: list[T], attempts: int) -> list[list[T]]:
+    return [items]

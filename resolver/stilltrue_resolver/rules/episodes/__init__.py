@@ -1,0 +1,1 @@
+"""Episodes, the changes that match them, and the recognition questions learned from them."""

@@ -1,0 +1,130 @@
+"""Validates what `.episodes` takes, and turns each message into a `Put`, `Ending` or `Note`."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from .. import limits, names, times, values
+from ..errors import Refused
+from ..identity import Id, key_of, spelling, tenant_of
+from ..intake import Ending, Intake, Put, Write, instant_of, unknown_op
+from ..rows import Version
+from ..times import NEVER, Instant
+from . import changes, notes
+from .messages import (
+    OPS,
+    AdoptMessage,
+    CorrectMessage,
+    EpisodeEndingMessage,
+    EpisodeMessage,
+    FeedbackMessage,
+    JudgeMessage,
+    QuestionMessage,
+    ReusedMessage,
+    VerifyMessage,
+)
+from .subjects import FIELDS
+
+
+class _Op(Struct, gc=False):
+    op: str | None = None
+
+
+_OP = Decoder(_Op)
+_DECODERS = {op: Decoder(shape) for op, shape in OPS.items()}
+
+
+def read(intake: Intake, message: bytes | None, sent: Instant, offset: int) -> Write:
+    body = values.screen(message)
+    op = values.decode(_OP, body).op
+    if op is not None and op not in OPS:
+        raise unknown_op(op, *OPS)
+    given: Any = values.decode(_DECODERS[op or "put"], body)
+    if isinstance(given, EpisodeEndingMessage):
+        return _ending(intake, given, sent)
+    if isinstance(given, EpisodeMessage | QuestionMessage):
+        _fit(body, limits.EPISODE_BYTES, "An episode or question")
+        return _put(given, body, sent, offset)
+    _fit(body, limits.NOTE_BYTES, f"`{op}`")
+    subject, slot = _about(given)
+    version = Version(instant_of(given.at, "at", sent), sent, offset, body)
+    return notes.Note(tenant_of(given.tenant), subject, version.instant, slot, version)
+
+
+def _put(given: EpisodeMessage | QuestionMessage, body: bytes, sent: Instant, offset: int) -> Put:
+    key = key_of(given.id, "id")
+    alias = None if given.id == key else spelling(given.id, key)
+    if isinstance(given, QuestionMessage):
+        _validate_question(given)
+        kind, label, expires_at = "question", key_of(given.version, "version"), NEVER
+        instant = instant_of(given.updated_at, "updated_at", sent)
+    else:
+        _validate_episode(given)
+        kind, label, expires_at = "episode", "", times.parse(given.expires_at, "expires_at")
+        field = "created_at" if given.created_at and not given.updated_at else "updated_at"
+        instant = instant_of(getattr(given, field), field, sent)
+    version = Version(instant, sent, offset, body, alias=alias, expires_at=expires_at, label=label)
+    return Put(tenant_of(given.tenant), names.timeline(kind, key), instant, key, version)
+
+
+def _validate_episode(given: EpisodeMessage) -> None:
+    if given.observation is None and given.source_ref is None:
+        raise Refused("`observation` is missing, and no `source_ref` stands in for it.")
+    if given.audience is not None:
+        key_of(given.audience, "audience")
+
+
+def _validate_question(given: QuestionMessage) -> None:
+    if missing := [field for field in given.needs if field not in FIELDS]:
+        raise Refused(
+            f"`needs` names {missing[0][:40]!r}, which is not available. "
+            f"An episode has {', '.join(FIELDS)}."
+        )
+    for id in given.derived_from:
+        key_of(id, "derived_from")
+
+
+def _ending(intake: Intake, given: EpisodeEndingMessage, sent: Instant) -> Ending:
+    if given.everything:
+        raise Refused("`everything` goes to the writes topic, and covers episodes too.")
+    name = _either(given.op, given.id, "question", given.question_id)
+    ending = Ending(tenant_of(given.tenant), name, instant_of(given.at, "at", sent), given.op)
+    return intake.with_receipt(ending, given)
+
+
+def _about(given: Any) -> tuple[bytes, bytes]:
+    """A note's subject, and its slot there."""
+    match given:
+        case CorrectMessage():
+            at = names.pack(times.parse(given.at, "at"))
+            return _subject("episode", given.id), notes.CORRECTION + at
+        case VerifyMessage():
+            return _subject("episode", given.id), notes.VERIFIED
+        case FeedbackMessage():
+            subject = _either(given.op, given.id, "connection", given.connection_id)
+            return subject, notes.FEEDBACK + changes.named(given.change)
+        case JudgeMessage():
+            question = _subject("question", given.question_id)
+            slot = notes.judgement(question, key_of(given.version, "version"))
+            return _subject("episode", given.id), slot
+        case AdoptMessage():
+            key_of(given.version, "version")
+            return _subject("question", given.question_id), notes.ADOPTED
+    assert isinstance(given, ReusedMessage)
+    return _subject("connection", given.connection_id), notes.REUSED
+
+
+def _subject(kind: str, id: Id | None) -> bytes:
+    return names.timeline(kind, key_of(id, "id" if kind == "episode" else f"{kind}_id"))
+
+
+def _either(op: str, episode: Id | None, kind: str, other: Id | None) -> bytes:
+    if (episode is None) == (other is None):
+        raise Refused(f"`{op}` takes `id` or `{kind}_id`, and only one.")
+    return _subject("episode", episode) if other is None else _subject(kind, other)
+
+
+def _fit(body: bytes, limit: int, what: str) -> None:
+    if len(body) > limit:
+        raise Refused(f"{what} may be {limit:,} bytes; this is {len(body):,}.", "too_large")
