@@ -78,17 +78,16 @@ def postgres():
 
 @contextmanager
 def connect(kafka, database, folder, connectors):
-    """`connectors` gives each one's own settings, by its name, which starts its topics."""
+    """`connectors` says by name, which starts its topics, whether each one sends schemas."""
     worker = {
         "bootstrap.servers": kafka,
         "listeners": f"http://{HOST}:{free_port()}",
         "offset.storage.file.filename": "offsets",
         "plugin.discovery": "service_load",
-        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
-        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        **_converters(schemas=True),
     }
     files = {"worker": worker} | {
-        name: _connector(name, database) | own for name, own in connectors.items()
+        name: _connector(name, database, schemas) for name, schemas in connectors.items()
     }
     for name, settings in files.items():
         lines = (f"{setting}={value}\n" for setting, value in settings.items())
@@ -108,8 +107,9 @@ def connect(kafka, database, folder, connectors):
         process.kill()
 
 
-def _connector(name, database):
+def _connector(name, database, schemas):
     return {
+        **_converters(schemas),
         "name": name,
         "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
         "plugin.name": "pgoutput",
@@ -123,3 +123,8 @@ def _connector(name, database):
         "topic.creation.default.partitions": 3,
         "topic.creation.default.replication.factor": 1,
     }
+
+
+def _converters(schemas):
+    own = {"": "org.apache.kafka.connect.json.JsonConverter", ".schemas.enable": schemas}
+    return {f"{side}.converter{name}": own[name] for side in ("key", "value") for name in own}

@@ -143,7 +143,7 @@ class LangGraph:
 
 class LlamaIndex:
     def __init__(self, st, user, folder):
-        from llama_index.core import MockEmbedding, VectorStoreIndex
+        from llama_index.core import MockEmbedding, StorageContext, VectorStoreIndex
         from llama_index.core.schema import NodeWithScore
 
         class Fake(MockEmbedding):
@@ -153,7 +153,12 @@ class LlamaIndex:
             _get_query_embedding = _get_text_embedding
 
         self.st, self.user, self.type = st, user, NodeWithScore
-        self.store = VectorStoreIndex([], embed_model=Fake(SIZE), transformations=[lambda x: x])
+        storage = StorageContext.from_defaults(vector_store=self.new_store())
+        options = {"embed_model": Fake(SIZE), "transformations": [lambda nodes: nodes]}
+        self.store = VectorStoreIndex([], storage_context=storage, **options)
+
+    def new_store(self):
+        """The default, which keeps its text in the index's docstore."""
 
     @property
     def wrapper(self):
@@ -192,6 +197,13 @@ class LlamaIndex:
 
     def text(self, hit):
         return hit.text
+
+
+class LlamaIndexChroma(LlamaIndex):
+    def new_store(self):
+        from llama_index.vector_stores.chroma import ChromaVectorStore
+
+        return ChromaVectorStore(chroma_client().create_collection(uuid4().hex))
 
 
 class Mem0:
@@ -244,7 +256,15 @@ class Mem0:
         return hit["memory"]
 
 
-STORES = [LangChain, LangChainQdrant, LangChainChroma, LangGraph, LlamaIndex, Mem0]
+STORES = [
+    LangChain,
+    LangChainQdrant,
+    LangChainChroma,
+    LangGraph,
+    LlamaIndex,
+    LlamaIndexChroma,
+    Mem0,
+]
 
 
 def texts(rig, **options):

@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import MessageSizeTooLargeError
+from structlog.testing import capture_logs
 
 from stilltrue import AsyncStillTrue, BadSettings, Fields
 from stilltrue.ingest.columns import Columns
@@ -223,6 +224,26 @@ async def test_nothing_is_committed_until_kafka_has_the_writes(changes, own):
 async def is_refusing(deployment):
     (sent,) = await asyncio.gather(deployment.send("writes", {}), return_exceptions=True)
     return isinstance(sent, MessageSizeTooLargeError)
+
+
+async def test_the_bridge_waits_while_no_worker_runs(changes, own):
+    (worker,) = (await own.start()).workers
+    async with AsyncStillTrue(own.kafka, prefix=own.prefix) as client:
+        bridge = Bridge(client, changes.topic, Columns(fields=Fields(content="text"), tenant="t"))
+        with capture_logs() as logs:
+            running = asyncio.create_task(bridge.run())
+            await until(lambda: logs or running.done())
+            worker.terminate()
+            await until(lambda: not worker.running)
+            client.courier.timeout = 0
+            await changes.change("c", {"id": 1, "text": "a"})
+            await until(lambda: logs[-1]["event"] == "waiting" or running.done())
+        client.courier.timeout = 30
+        own.launch()
+        await until(lambda: bridge.read or running.done())
+        assert running.cancel()
+        await asyncio.wait([running])
+        assert [one["content"] for one in await client.tenant("t").history(id=1)] == ["a"]
 
 
 async def test_changes_that_kafka_dropped_unread_stop_the_bridge(changes):

@@ -50,9 +50,18 @@ def test_langchain_documents_have_no_dates(new, alice):
 
 def test_the_callers_documents_are_not_changed(new):
     rig = new(stores.LangChain)
-    document = rig.type(PARIS, metadata=dict(CITY))
+    document = rig.type(PARIS, metadata={"_id": "mine"})
     rig.wrapper.add_documents([document])
-    assert document == rig.type(PARIS, metadata=CITY)
+    assert document == rig.type(PARIS, metadata={"_id": "mine"})
+    assert rig.search()[0].metadata["_id"] == "mine"
+
+
+def test_a_record_whose_content_is_json_is_promoted_as_text(new, alice):
+    rig = new(stores.LangChain)
+    rig.add(PARIS, "city")
+    alice.remember({"city": "Berlin"}, fact="city")
+    (hit,) = rig.search()
+    assert (hit.page_content, hit.metadata["fact_id"]) == ('{"city":"Berlin"}', "city")
 
 
 def test_a_late_document_with_its_own_date_does_not_win(new, alice):
@@ -245,6 +254,7 @@ def test_a_promoted_llama_index_node_keeps_its_document_and_hides_what_it_hid(ne
         lambda text: {"text": text, **CITY},
         lambda text: {"page_content": text, "metadata": CITY, "lang": text[-1]},
         lambda text: {"unusual": text, **CITY},
+        lambda text: {"unusual": text, "metadata": CITY},
     ],
 )
 def test_qdrant_points(alice, payload):

@@ -2,12 +2,13 @@
 
 import asyncio
 import random
-from contextlib import ExitStack
 from datetime import datetime
 from uuid import uuid4
 
 import pytest
+from aiokafka import AIOKafkaConsumer
 
+from stilltrue.ingest.encodings import PLACEHOLDER
 from stilltrue.local.process import Process
 from tests.deployment import STILLTRUE
 from tests.integrations.postgres import connect, connect_jars, postgres
@@ -32,8 +33,9 @@ def database():
         yield server
 
 
-def work(rng, owners, count):
+def work(seed, owners, count):
     """Inserts, updates and deletes, several to a transaction and so to a timestamp."""
+    rng, script = random.Random(seed), ""
     for _ in range(count):
         id, owner, mark = rng.choice(IDS), rng.choice(owners), rng.randrange(10**6)
         body = rng.choice([f"'note {mark}'", LARGE.format(mark)])
@@ -44,84 +46,104 @@ def work(rng, owners, count):
         delete = f"DELETE FROM notes WHERE id = {id}"
         sets = f"body = {body}, changed = now()", "likes = likes + 1", f"owner = '{owner}'"
         updates = [f"UPDATE notes SET {one} WHERE id = {id}" for one in sets]
-        yield f"BEGIN; {'; '.join(rng.choices([insert, insert, delete, *updates], k=4))}; COMMIT;"
+        statements = rng.choices([insert, insert, delete, *updates], k=4)
+        script += f"BEGIN; {'; '.join(statements)}; COMMIT;"
+    return script
 
 
-async def test_the_table_and_stilltrue_end_equal(database, changes, prefix, tmp_path):
-    deployment, rng = changes.deployment, random.Random(1)
-    owners = [f"{prefix}-{user}" for user in USERS]
-    schemas, bare = f"{prefix}_schemas", f"{prefix}_bare"
-    plain = {
-        f"{side}.converter{setting}": value
-        for side in ("key", "value")
-        for setting, value in [
-            ("", "org.apache.kafka.connect.json.JsonConverter"),
-            (".schemas.enable", "false"),
-        ]
-    }
-    flags = {schemas: [], bare: ["--time-field", "changed", "--metadata-field", "meta"]}
+async def everything_in(topic, deployment):
+    options = {"bootstrap_servers": deployment.kafka, "auto_offset_reset": "earliest"}
+    async with AIOKafkaConsumer(topic, **options) as kafka:
+        ends = await kafka.end_offsets(list(await until(kafka.assignment)))
+        return b"".join([(await kafka.getone()).value or b"" for _ in range(sum(ends.values()))])
 
-    def bridge(name):
-        command = [*STILLTRUE, "ingest", "debezium", f"{name}.public.notes", "--id-prefix", name]
-        command += ["--tenant-field", "owner", "--content-field", "body", *flags[name]]
+
+class Follower:
+    """One connector's topic, and the bridge that follows it."""
+
+    def __init__(self, name, flags, changes, owners, folder):
+        self.name, self.flags, self.changes, self.owners = name, flags, changes, owners
+        self.topic, self.folder, self.bridges = f"{name}.public.notes", folder, []
+
+    async def start(self):
+        deployment = self.changes.deployment
+        command = [*STILLTRUE, "ingest", "debezium", self.topic, "--id-prefix", self.name]
+        command += ["--tenant-field", "owner", "--content-field", "body", *self.flags]
         command += ["--kafka", deployment.kafka, "--prefix", deployment.prefix]
-        process = Process(command, tmp_path, tmp_path / f"{uuid4()}.log")
-        stack.callback(process.kill)
-        return process
+        bridge = Process(command, self.folder, self.folder / f"{uuid4()}.log")
+        self.bridges.append(bridge)
+        await until(lambda: "started" in bridge.output() or not bridge.running)
 
-    async def stored(name):
-        ids = [f"{name}{id}" for id in IDS]
-        records = [r for owner in owners for r in (await changes.records(ids, owner)).values()]
-        return sorted(records, key=lambda record: int(record["id"].removeprefix(name)))
+    async def rows(self):
+        assert self.bridges[-1].running, self.bridges[-1].output()
+        ids, rows = [f"{self.name}{id}" for id in IDS], []
+        for owner in self.owners:
+            for record in (await self.changes.records(ids, owner)).values():
+                columns, metadata = record.get("columns"), record["metadata"]
+                row = columns | {"meta": metadata} if columns else metadata
+                rows.append(row | {"owner": record["tenant"], "body": record["content"]})
+        return sorted(rows, key=lambda row: row["id"])
 
-    async def equal(name):
-        found = []
-        for record in await stored(name):
-            row = (
-                record["metadata"]
-                if name == schemas
-                else record["columns"] | {"meta": record["metadata"]}
-            )
-            found.append(
-                [row["id"], record["tenant"], record["content"], row["meta"], row["likes"]]
-            )
-        assert connector.running, connector.output()[-3000:]
-        assert bridges[name].running, bridges[name].output()
-        return found == table
+    async def reach(self, table):
+        async def is_equal():
+            return [{name: row[name] for name in table[0]} for row in await self.rows()] == table
 
-    def read_table():
-        rows = database.rows("SELECT id, owner, body, meta, likes FROM notes ORDER BY id")
-        return [list(row.values()) for row in rows]
+        await until(is_equal)
+
+
+@pytest.fixture
+async def followers(database, changes, prefix, tmp_path):
+    """One with schemas and the bridge's own dates, and one with neither."""
+    owners, admin = [f"{prefix}-{user}" for user in USERS], changes.deployment.admin
+    flags = ["--time-field", "changed", "--metadata-field", "meta"]
+    full = Follower(f"{prefix}_full", [], changes, owners, tmp_path)
+    bare = Follower(f"{prefix}_bare", flags, changes, owners, tmp_path)
 
     async def has_topics():
         assert connector.running, connector.output()[-3000:]
-        return {f"{n}.public.notes" for n in flags} <= set(await deployment.admin.list_topics())
+        return {full.topic, bare.topic} <= set(await admin.list_topics())
 
-    database.sql("\n".join(work(rng, owners, 40)))  # for the snapshot
-    with ExitStack() as stack:
-        connector = stack.enter_context(
-            connect(deployment.kafka, database, tmp_path, {schemas: {}, bare: plain})
-        )
-        await until(has_topics, 120)
-        bridges = {name: bridge(name) for name in flags}
-        for hand_over in False, True:
-            leaving = bridges if hand_over else {}
-            bridges = {name: bridge(name) for name in flags} if hand_over else bridges
-            database.sql("\n".join(work(rng, owners, 150)))
-            for name, old in leaving.items():  # they share the partitions, then the new one has all
-                await until(lambda new=bridges[name]: "started" in new.output())
-                database.sql("\n".join(work(rng, owners, 50)))
-                old.terminate()
-                assert await asyncio.to_thread(old.wait, 60), old.output()
-            table = read_table()
-            for name in flags:
-                await until(lambda name=name: equal(name))
-        assert not [one for one in bridges.values() if '"refused"' in one.output()]
+    database.sql(work(1, owners, 40))  # for the snapshot
+    schemas = {full.name: True, bare.name: False}
+    with connect(changes.deployment.kafka, database, tmp_path, schemas) as connector:
+        await until(has_topics, 180)
+        yield full, bare
+    for bridge in full.bridges + bare.bridges:
+        bridge.kill()
 
-    assert 10 < len(table) < len(IDS)
-    row = (await stored(schemas))[0]["metadata"]
-    (changed,) = database.rows(f"SELECT changed FROM notes WHERE id = {row['id']}")
-    assert (row["due"], row["price"]) == ("2026-06-01", "1.50")
-    assert datetime.fromisoformat(row["changed"]) == datetime.fromisoformat(
-        changed["changed"] + "Z"
-    )
+
+async def test_the_table_and_stilltrue_end_equal(database, followers, deployment):
+    full, bare = followers
+
+    async def end_equal():
+        table = database.rows("SELECT id, owner, body, meta, likes FROM notes ORDER BY id")
+        assert 10 < len(table) < len(IDS)
+        await asyncio.gather(full.reach(table), bare.reach(table))
+        return table
+
+    await asyncio.gather(full.start(), bare.start())
+    database.sql(work(2, full.owners, 150))
+    await end_equal()
+
+    # A second bridge joins each, and takes over while changes come in.
+    await asyncio.gather(full.start(), bare.start())
+    database.sql(work(3, full.owners, 150))
+    for seed, old in (4, full.bridges[0]), (5, bare.bridges[0]):
+        old.terminate()
+        assert await asyncio.to_thread(old.wait, 60), old.output()
+        database.sql(work(seed, full.owners, 50))
+    table = await end_equal()
+    assert PLACEHOLDER.encode() in await everything_in(bare.topic, deployment)
+
+    # A new key is a delete and an insert, so the large value must come from the database.
+    free = min(set(IDS) - {row["id"] for row in table})
+    large = next(row["id"] for row in table if len(row["body"]) > 10_000)
+    database.sql("ALTER TABLE notes REPLICA IDENTITY FULL")
+    database.sql(f"UPDATE notes SET id = {free} WHERE id = {large}")
+    await end_equal()
+    assert not [one for one in full.bridges + bare.bridges if '"refused"' in one.output()]
+
+    row = (await full.rows())[0]
+    (stored,) = database.rows(f"SELECT changed FROM notes WHERE id = {row['id']}")
+    changed = datetime.fromisoformat(stored["changed"]).isoformat() + "Z"
+    assert (row["due"], row["price"], row["changed"]) == ("2026-06-01", "1.50", changed)

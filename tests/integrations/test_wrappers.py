@@ -91,6 +91,17 @@ def test_backfill_loads_a_store_and_never_outranks_a_later_write(rig, alice):
     assert [one.status for one in alice.find("city?")] == ["valid"]
 
 
+@pytest.mark.parametrize("k", [1, 2], ids=["promoted", "found"])
+def test_an_answer_from_a_wrappers_hits_holds_until_the_fact_changes(rig, alice, k):
+    rig.add(PARIS, "city")
+    id = rig.add(BERLIN, "city")
+    assert alice.cached("city?", lambda _, use: rig.text(use(rig.search(k))[0])) == BERLIN
+    rig.update(id, BERLIN, "city")
+    assert alice.find("city?")[0].status == "valid"
+    rig.add("Lives in Rome", "city")
+    assert alice.find("city?")[0].status == "reopened"
+
+
 def test_forgetting_a_fact_keeps_the_rest(rig):
     rig.add(PARIS, "city")
     rig.add(BERLIN, "city")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from uuid import uuid4
 
 import msgspec
@@ -13,9 +13,11 @@ from stilltrue_resolver.rules.identity import FactKey, normal
 from ..errors import BadSettings, InvalidMessage
 from ..settings import variable
 from .adapters.fields import Fields
-from .adapters.hits import Hits
 from .answers import Id, Json, Recall, Receipt, When
 from .courier import Courier, given, now, now_for_erase, refusals
+
+if TYPE_CHECKING:
+    from .adapters.hits import Hits
 
 # Older than any real date, and the same for all, so that a backfill invents no order.
 UNDATED = "1970-01-01T00:00:00Z"
@@ -191,7 +193,9 @@ class Memories:
 
     def _hits(
         self, hits: Any, fields: Fields | None, fact_key: str | list[str] | None = None
-    ) -> Hits:
+    ) -> "Hits":
+        from .adapters.hits import Hits  # here, to keep `import stilltrue` quick
+
         with refusals():
             key = self.fact_key if fact_key is None else FactKey(fact_key)
         return Hits(hits, fields, key)

@@ -15,6 +15,7 @@ from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import normal
 from stilltrue_resolver.rules.times import NEVER, Instant
 
+from ..client.adapters.fields import Parts
 from ..client.answers import Json
 from ..client.asynchronous import AsyncStillTrue
 from ..client.link import Envelope
@@ -122,7 +123,7 @@ class Batch:
         version = await self._version(tenant, id, until=note.last or change.at - 1)
         if not version or _date(version) <= note.refused or "tenant" not in version:  # or erased
             return {}
-        return dict(self._columns.fields.parts(version, self._fact_key).data)
+        return dict(self._columns.fields.parts(version, self._fact_key, Parts(id, {})).data)
 
     async def _version(self, tenant: Any, id: Any, until: Instant) -> Json | None:
         """Later ones exist only where this batch is being done again."""

@@ -12,7 +12,7 @@ from msgspec import UNSET
 
 from stilltrue_resolver.rules.identity import normal
 
-from ..client.adapters.fields import Fields, unstamped
+from ..client.adapters.fields import DATE, Fields, unstamped
 from ..client.adapters.libraries import LangGraphItem
 from ..client.answers import Id, Receipt
 from ..client.blocking import StillTrue
@@ -148,7 +148,9 @@ def _paged(read: Callable[..., list[Any]]) -> Iterator[Any]:
 
 
 def _bare(item: Any) -> Any:
-    """The value as it was put. An in-memory store hands out its own objects, hence the copy."""
-    item = copy(item)
+    """The value as it was put, with its date in `updated_at`, where `use` will look for it."""
+    item = copy(item)  # an in-memory store hands out its own objects
+    if date := item.value.get(DATE):
+        item.updated_at = datetime.fromisoformat(date)
     item.value = unstamped(item.value)
     return item

@@ -43,8 +43,9 @@ class CurrentNodes(BaseNodePostprocessor):
         held = self._held([node.node_id for node in nodes])
         self._mirror.require_own(node.metadata for node in held)
         stamped = self._mirror.track(list(nodes), at)
-        if self._index.vector_store.stores_text:  # some would keep the old node, or both
-            self._drop(held)
+        if held and self._index.vector_store.stores_text:
+            stamped = self._index._get_node_with_embedding(stamped)  # what may fail goes first
+            self._drop(held)  # some stores would keep the old node, or both
         self._index.insert_nodes(stamped, **kwargs)
 
     def delete_nodes(self, node_ids: list[str]) -> None:

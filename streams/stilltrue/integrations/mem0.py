@@ -67,12 +67,13 @@ class CurrentMemory:
         old = self._existing(memory_id)
         text = options.pop("data", None) if text is None else text
         new = old | options | {"metadata": (old.get("metadata") or {}) | (metadata or {})}
-        at = None
+        mirror, at = self._mirror(old), None
         if text is None or text == old["memory"]:
-            at = times.spell(instant(self._written_at(old)) + 1)
+            (record,) = mirror.records([self._dated(old)])
+            at = times.spell(instant(record["updated_at"]) + 1)
         else:
             new["memory"] = text
-        (stamped,) = self._mirror(old).track([new], at)
+        (stamped,) = mirror.track([new], at)
         result: Json = self.memory.update(memory_id, text, stamped["metadata"], **options)
         return result
 
@@ -116,8 +117,7 @@ class CurrentMemory:
     def backfill(self, tenant: Id) -> int:
         """Load what mem0 already holds for a tenant."""
         scope = {self._field: tenant}
-        dated = (one | {"metadata": self._dated(one)} for one in self._all(scope))
-        return self._mirror(scope).backfill(dated)
+        return self._mirror(scope).backfill(map(self._dated, self._all(scope)))
 
     def _mirror(self, scope: Mapping[str, Any]) -> Mirror:
         given = scope.get(self._field)
@@ -140,7 +140,8 @@ class CurrentMemory:
             most *= 4
 
     def _dated(self, memory: Json) -> Json:
-        return (memory.get("metadata") or {}) | stamps_of(date=self._written_at(memory))
+        stamps = stamps_of(date=self._written_at(memory))
+        return memory | {"metadata": (memory.get("metadata") or {}) | stamps}
 
     def _written_at(self, memory: Json) -> When:
         """When its text last changed, which `updated_at` does not say."""

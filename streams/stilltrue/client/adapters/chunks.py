@@ -11,7 +11,6 @@ from ...errors import InvalidMessage
 from ..answers import Edition, Json, When
 from ..courier import encode
 from .fields import Fields
-from .hits import Hits
 
 
 class ChunkedEdition(Edition):
@@ -24,6 +23,8 @@ class Chunks:
     def __init__(
         self, chunks: Any, fields: Fields | None, fact_key: FactKey, hash: Callable[[Any], str]
     ) -> None:
+        from .hits import Hits  # here, to keep `import stilltrue` quick
+
         if isinstance(chunks, list | tuple | Iterator):  # elsewhere, a string would be an id
             chunks = [{"content": one} if isinstance(one, str) else one for one in chunks]
         self._hits = Hits(chunks, fields, fact_key)

@@ -54,54 +54,49 @@ class Fields(Struct, frozen=True, kw_only=True):
         return replace(self, content=self.content or text, metadata=self.metadata or nested)
 
     def record(self, parts: Parts, fact_key: FactKey) -> Json:
-        data = parts.data
-        stamped = self._metadata(data)
-        metadata = unstamped(stamped)
-        content = parts.text if self.content is None else find(data, self.content)
+        data, stamped = parts.data, self._metadata(parts.data)
+        metadata, source = unstamped(stamped), _source(stamped.get(SOURCE))
         fact = self._fact(data, metadata, fact_key)
-        if content is None and self.content is None and metadata:
-            content, metadata = unstamped(data), {}  # no text stands out, so all of it is the text
-        elif self.metadata:
-            parts = parts._replace(extra={**parts.extra, **self._columns(data)})
-        source = _source(stamped.get(SOURCE))
-        if source and metadata:  # a chunk that only moved to another page has not changed
-            parts, metadata = parts._replace(extra={**parts.extra, "annotations": metadata}), {}
+        body = self._body(parts, metadata)
+        if source:  # a chunk that only moved to another page has not changed
+            body["annotations"] = body.pop("metadata", None)
+        body["metadata"] = with_fact(body.get("metadata", {}), fact, fact_key)
         date = find(data, self.updated_at) or stamped.get(DATE) or parts.date
         return given(
             tenant=find(data, self.tenant) if self.tenant else stamped.get(TENANT),
             id=parts.id,
-            content=content,
-            metadata=with_fact(metadata, fact, fact_key),
+            **body,
             updated_at=date or _usual_date(data) or _usual_date(stamped),
             source=source,
             **parts.extra,
         )
 
-    def parts(self, record: Json, fact_key: FactKey, like: Mapping[str, Any] = {}) -> Parts:
-        """The reverse of `record`. It names its tenant if the data `like` does."""
-        content = record.get("content")
-        metadata = {**_object(record, "annotations"), **_object(record, "metadata")}
+    def parts(self, record: Json, fact_key: FactKey, like: Parts) -> Parts:
+        """The reverse of `record`, for a store whose hits are `like` this one."""
+        text = record.get("content")
+        metadata = _object(record, "annotations") | _object(record, "metadata")
         date = record.get("updated_at") or record.get("created_at")
-        if self.content is None and isinstance(content, dict):
-            data = content
-        elif self.metadata:
-            data = _put(_object(record, "columns"), self.metadata, metadata)
-        else:
-            data = metadata
-        data = _put(data, self.content, content)
+        data = self._holding(_object(record, "columns"), metadata)
+        if self.content:
+            data, text = _put(data, self.content, text), None
+        elif like.text is None and isinstance(text, dict):
+            data, text = text, None
         for name, value in self._mapped(record, date, fact_key.value(metadata)):
             data = data if find(data, name) is not None else _put(data, name, value)
         stamps = stamps_of(
             date=None if self.updated_at else date,
-            tenant=self._metadata(like).get(TENANT),
+            tenant=self._metadata(like.data).get(TENANT),
             source=record.get("source"),
         )
-        return Parts(record["id"], self.stamped(data, stamps), content, date, record)
+        return Parts(record["id"], self.stamped(data, stamps), text, date, record)
 
     def stamped(self, data: Mapping[str, Any], stamps: Json) -> Json:
         if self.metadata is None or not stamps:
             return {**data, **stamps}
-        return _put(data, self.metadata, self._metadata(data) | stamps)
+        return self._holding(data, self._metadata(data) | stamps)
+
+    def _holding(self, data: Mapping[str, Any], metadata: Json) -> Json:
+        return _put(data, self.metadata, metadata) if self.metadata else metadata
 
     def _metadata(self, data: Mapping[str, Any]) -> Json:
         if self.metadata is None:
@@ -111,11 +106,14 @@ class Fields(Struct, frozen=True, kw_only=True):
             raise Refused(f"`{self.metadata}` must be an object, to serve as the metadata.")
         return dict(metadata)
 
-    def _columns(self, data: Mapping[str, Any]) -> Json:
-        rest = {
-            name: one for name, one in data.items() if name not in (self.content, self.metadata)
-        }
-        return {"columns": rest} if rest else {}
+    def _body(self, parts: Parts, metadata: Json) -> Json:
+        data = parts.data
+        content = parts.text if self.content is None else find(data, self.content)
+        if content is None and self.content is None:  # no text stands out, so all of it is the text
+            return {"content": self._holding(data, metadata) or None}
+        rest = data.keys() - {self.content, self.metadata} if self.metadata else ()
+        columns = {name: data[name] for name in data if name in rest}
+        return {"content": content, "metadata": metadata, "columns": columns or None}
 
     def _fact(self, data: Mapping[str, Any], metadata: Json, fact_key: FactKey) -> Any:
         if self.fact is None:
@@ -135,9 +133,10 @@ class Fields(Struct, frozen=True, kw_only=True):
 
 def find(data: Mapping[str, Any], name: str | None) -> Any:
     """`name` may be a JSON pointer."""
-    if name is None or name in data or not name.startswith("/"):
-        return None if name is None else data.get(name)
-    return FactKey(name).value(dict(data))
+    if name is None:
+        return None
+    is_pointer = name.startswith("/") and name not in data
+    return FactKey(name).value(dict(data)) if is_pointer else data.get(name)
 
 
 def fact_value(parts: list[Any], fact_key: FactKey) -> Any:
@@ -190,8 +189,8 @@ def _object(record: Json, field: str) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _put(data: Mapping[str, Any], name: str | None, value: Any) -> Json:
-    return dict(data) if name is None else FactKey(name).put(value, dict(data))
+def _put(data: Mapping[str, Any], name: str, value: Any) -> Json:
+    return FactKey(name).put(value, dict(data))
 
 
 def _usual_date(data: Mapping[str, Any]) -> Any:

@@ -86,7 +86,7 @@ class Hits:
         fields, parts = self._read(adapter, like)
         if adapter.free_layout:  # text needs a place, even where the hit had none
             fields = fields.guessed({"content": record.get("content")})
-        return adapter.build(fields.parts(record, self._fact_key, parts.data), like)
+        return adapter.build(fields.parts(record, self._fact_key, parts), like)
 
     def _copies(self, marks: list[Json]) -> list[Any]:
         if self._adapter is None:

@@ -12,6 +12,7 @@ import msgspec
 from stilltrue_resolver.rules import times
 
 from ..answers import Json
+from ..courier import given
 from .adapter import Adapter, Edit, picked, text_of
 from .fields import STAMPS, Parts, instant, unstamped
 
@@ -20,8 +21,9 @@ class LangChainDocument(Adapter):
     _QDRANTS = ("_id", "_collection_name")  # langchain-qdrant adds these, and leaves `id` None
 
     def parts(self, hit: Any) -> Parts:
-        data = {name: one for name, one in hit.metadata.items() if name not in self._QDRANTS}
-        return Parts(hit.id or hit.metadata.get("_id"), data, hit.page_content)
+        added = self._added(hit)
+        data = {name: one for name, one in hit.metadata.items() if name not in added}
+        return Parts(added.get("_id") if hit.id is None else hit.id, data, hit.page_content)
 
     def copy(self, hit: Any, id: Any, data: Json) -> Any:
         return hit.model_copy(update={"id": str(id), "metadata": data})
@@ -29,10 +31,13 @@ class LangChainDocument(Adapter):
     def build(self, parts: Parts, like: Any) -> Any:
         from langchain_core.documents import Document
 
-        metadata = dict(parts.data)
-        if "_id" in like.metadata:
-            metadata |= picked(like.metadata, *self._QDRANTS) | {"_id": parts.id}
+        added = self._added(like)
+        metadata = {**parts.data, **added, "_id": parts.id} if added else dict(parts.data)
         return Document(text_of(parts), id=str(parts.id), metadata=metadata)
+
+    def _added(self, hit: Any) -> Json:
+        added = picked(hit.metadata, *self._QDRANTS)
+        return added if len(added) == len(self._QDRANTS) else {}
 
 
 class LangGraphItem(Adapter):
@@ -60,9 +65,7 @@ class LangGraphItem(Adapter):
         return item
 
     def build(self, parts: Parts, like: Any) -> Any:
-        whole = parts.text is None or isinstance(parts.text, dict)
-        value = dict(parts.data) if whole else {"content": parts.text, **parts.data}
-        item = self.copy(like, parts.id, value)
+        item = self.copy(like, parts.id, given(content=parts.text) | dict(parts.data))
         item.created_at = item.updated_at = datetime.fromisoformat(_spelled(parts))
         return item
 

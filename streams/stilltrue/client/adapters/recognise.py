@@ -43,8 +43,8 @@ def recognise(hits: Any, fields: Fields | None) -> Found:
         return _listed(hits["results"], fields, lambda new: {**hits, "results": new})
     if name := _known(hits, _RESPONSES):
         return _listed(getattr(hits, name), fields, lambda new: _with(hits, name, new))
-    single = isinstance(hits, Mapping | str | bytes) or _known(hits, _ADAPTERS)
-    if single or not isinstance(hits, Iterable):
+    is_one_hit = _known(hits, _ADAPTERS) is not None or isinstance(hits, Mapping | str | bytes)
+    if is_one_hit or not isinstance(hits, Iterable):
         raise InvalidMessage("`hits` must be a list; put a single hit in one.")
     return _listed(hits, fields, list)
 
@@ -80,7 +80,8 @@ def _known(thing: object, table: Mapping[str, T]) -> T | None:
 
 def lineage(thing: object) -> list[str]:
     """Its class and all their bases, each as `package.Class`."""
-    return _lineage(type(thing))
+    kind: type = type(thing)
+    return _lineage(kind)
 
 
 @lru_cache(maxsize=256)
