@@ -84,8 +84,8 @@ def hook_steps():
         return answers
 
     @around(KafkaLog, "send")
-    async def send(original, self, messages):
-        await original(self, messages)
+    async def send(original, self, messages, *rest):
+        await original(self, messages, *rest)
         for topic in {message.topic for message in messages}:
             reached("notice sent" if topic == "reassessments" else "result sent")
 
@@ -127,6 +127,22 @@ def small_parking():
     answerer._PARKED_BYTES = 200_000
 
 
+def adrift():
+    """The first two consumers lose their coordinator, and never find it again."""
+    doomed = []
+
+    async def never():
+        await asyncio.Future()
+
+    @around(consumer.Consumer, "poll")
+    async def poll(original, self, most):
+        if armed and len(doomed) < 2 and self not in doomed:
+            doomed.append(self)
+            self._kafka._client.coordinator_lookup = lambda *_: never()
+            self._kafka._coordinator.coordinator_dead()
+        return await original(self, most)
+
+
 def stall(kind):
     def plant():
         stalls.LIMIT = 3
@@ -153,6 +169,7 @@ PLANTS = {
         slow_applier,
         short_sessions,
         small_parking,
+        adrift,
     )
 } | {f"stalled {kind}": stall(kind) for kind in ("event loop", "service", "consumer")}
 

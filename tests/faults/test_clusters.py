@@ -11,7 +11,7 @@ from stilltrue.kafka import topics
 from stilltrue.local import KafkaServer, free_port
 from tests.faults.crew import KAFKA_CONFIG
 from tests.faults.load import Load
-from tests.faults.servers import SentinelServer, back_up, in_sync, redis_cli, restore
+from tests.faults.servers import PURGE, RIGHTS, SentinelServer, back_up, in_sync, redis_cli, restore
 from tests.waiting import until
 
 SLOTS = 16_384
@@ -53,10 +53,12 @@ async def move_slot(slot, source, target, port, halfway):
 
 
 async def test_a_redis_cluster_reshards_and_one_node_goes_backwards(crew, new_redis):
-    config = {"cluster-enabled": "yes", "cluster-node-timeout": "60000"}
+    users = crew.folder / "users.acl"
+    users.write_text(f"user ida on >secret ~{crew.prefix}:* {RIGHTS} {PURGE}\n")
+    config = {"cluster-enabled": "yes", "cluster-node-timeout": "60000", "aclfile": str(users)}
     nodes = [new_redis(config | {"cluster-port": str(free_port())}) for _ in range(3)]
     clients = await cluster_of(nodes)
-    crew.redis = nodes[0].url
+    crew.redis = nodes[0].url.replace("//", "//ida:secret@")
     await crew.start(workers=2)
     async with Load(crew, counters=12) as load:
         await spell(load)

@@ -9,19 +9,17 @@ from stilltrue.local import free_port
 from stilltrue.settings import Settings
 from tests.faults.crew import exited
 from tests.faults.load import Load
-from tests.faults.servers import certify
+from tests.faults.servers import RIGHTS, certify
 from tests.waiting import until
 
 SECRETS = ("kafka-secret", "redis-secret", "wrong-secret")
-# As docs/operations.md has it, which also hides Redis's settings as a managed service does.
-RIGHTS = "~{prefix}:* +@read +@write +@scripting +@connection -@dangerous"
 
 
 @pytest.fixture
 def secure_redis(new_redis, tmp_path, prefix):
     """Makes its URL from credentials."""
     certificate, key = certify(tmp_path)
-    rights = RIGHTS.format(prefix=prefix)
+    rights = f"~{prefix}:* {RIGHTS} -info"  # hides every setting, as a managed Redis may
     users = tmp_path / "users.acl"
     users.write_text(f"user default off\nuser ida on >redis-secret {rights}\n")
     config = {"tls-port": str(port := free_port()), "tls-auth-clients": "no", "aclfile": str(users)}

@@ -10,6 +10,7 @@ from stilltrue_resolver.rules import times
 from stilltrue_resolver.store.base import Unavailable, shard_of
 from stilltrue_resolver.store.redis import RedisStore
 from tests.engine.rig import Rig
+from tests.faults.servers import PURGE, RIGHTS
 from tests.messages import change, connection, ending, on_source, record
 from tests.waiting import until
 
@@ -101,13 +102,22 @@ async def test_a_purge_that_is_cut_short_stays_owed(rig, redis, redis_client):
     await until(lambda: not files_with_secret(redis))
 
 
-@pytest.mark.parametrize("forbidden", ["-config", "-bgrewriteaof", "-@dangerous"])
+@pytest.mark.parametrize("forbidden", ["-config", "-bgrewriteaof", "-acl", "-@dangerous"])
 async def test_no_time_is_promised_where_redis_forbids_the_purge(rig, redis_client, forbidden):
     await redis_client.execute_command("ACL SETUSER default", forbidden)
     assert await erased(rig) is None
     rig.now += times.HOUR
     await rig.drain()
     assert await rig.store.owed(0) == (0, 0)
+
+
+async def test_the_documented_rights_suffice_for_a_purge(rig, redis, redis_client):
+    await redis_client.execute_command("ACL SETUSER default -@all", *RIGHTS.split(), *PURGE.split())
+    await rig.put("writes", record("m", 1, SECRET.decode()))
+    rig.now = times.parse(await erased(rig), "gone_by")
+    assert files_with_secret(redis)
+    await rig.drain()
+    await until(lambda: not files_with_secret(redis))
 
 
 async def test_no_time_is_promised_for_the_files_of_a_replica(rig, redis, redis_client, new_redis):

@@ -1,4 +1,4 @@
-"""`python -m tests.faults.timings`: how long a takeover and a shutdown take. Tests time nothing."""
+"""`python -m tests.faults.timings`: a takeover, a shutdown, and memory under a backlog."""
 
 import asyncio
 import logging
@@ -8,11 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from time import monotonic
 
+import psutil
+
 from tests.faults.crew import exited
 from tests.faults.load import Load, numbered
 from tests.faults.nemesis import nemesis
 from tests.faults.servers import frozen
-from tests.messages import recall
+from tests.messages import recall, record
 from tests.waiting import until
 
 
@@ -42,20 +44,37 @@ async def shutdown(crew, hung):
         return monotonic() - began
 
 
+async def peak_memory(crew):
+    """Of a worker that starts on a backlog of 500 MB."""
+    for worker in crew.living:
+        worker.kill()
+    for _ in range(100):
+        await crew.send("writes", *(record(n, 1, "x" * 50_000, tenant="large") for n in range(100)))
+    memory = psutil.Process(crew.launch().pid).memory_info
+    applied, peak = asyncio.create_task(crew.quiet()), 0
+    while not (await asyncio.wait([applied], timeout=0.02))[0]:
+        peak = max(peak, memory().rss)
+    await applied
+    return peak
+
+
 async def main(folder):
-    async with nemesis(folder, random.Random(), plants=()) as foe, Load(foe.crew) as load:
+    async with nemesis(folder, random.Random(), plants=()) as foe:
+        crew = foe.crew
 
         async def report(what, seconds):
             print(f"{await seconds:5.1f} s  {what}", flush=True)
-            await foe.crew.hire()
-            await until(lambda: foe.crew.groups_have(2))
+            await crew.hire()
+            await until(lambda: crew.groups_have(2))
             await load.progress()
 
-        for number in range(1, 6):
-            await report("from kill -9 of one of two workers", takeover(foe.crew, number))
-        for hung in ([], [foe.redis], [foe.kafka], [foe.redis, foe.kafka]):
-            names = " and ".join(server.name for server in hung) or "nothing"
-            await report(f"from SIGTERM to exit, with {names} hung", shutdown(foe.crew, hung))
+        async with Load(crew) as load:
+            for number in range(1, 6):
+                await report("from kill -9 of one of two workers", takeover(crew, number))
+            for hung in ([], [foe.redis], [foe.kafka], [foe.redis, foe.kafka]):
+                names = " and ".join(server.name for server in hung) or "nothing"
+                await report(f"from SIGTERM to exit, with {names} hung", shutdown(crew, hung))
+        print(f"{await peak_memory(crew) / 1e6:5.0f} MB at most, on a backlog of 500 MB")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ async def can_purge(server: servers.Server) -> bool | None:
     needed = await rewrites(server)
     if needed is None or (await server.info("replication")).get("connected_slaves"):
         return False
-    return all([await server.knows(rewrite.command) for rewrite in needed]) if needed else None
+    return all([await server.allows(rewrite.command) for rewrite in needed]) if needed else None
 
 
 async def purge(server: servers.Server) -> None:

@@ -112,8 +112,8 @@ class Server:
         told = (await self.info("memory")).get("maxmemory_policy")
         return told or await self.config("maxmemory-policy")
 
-    async def knows(self, command: str) -> bool:
-        """Whether this user may run a command, as far as that can be told without running it."""
+    async def allows(self, command: str) -> bool:
+        """Whether this user may run a command. False where Redis will not say."""
         try:
             user = await self.ask("ACL WHOAMI")
             verdict = user and await self.ask("ACL DRYRUN", user, command)
@@ -121,7 +121,7 @@ class Server:
             if "not found" in str(error):
                 return False
             raise
-        return verdict in (None, b"OK", "OK")
+        return verdict in (b"OK", "OK")
 
 
 async def primaries(client: Client) -> list[Server]:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import AIOKafkaConnection, CloseReason, collect_hosts, create_conn
 
 from stilltrue_resolver.store.base import Unavailable, Unusable
 
@@ -30,6 +30,22 @@ _FOR_AN_OPERATOR = (
 )
 
 _closing: set[asyncio.Future[None]] = set()
+
+
+def _mend_send(send: Any) -> Any:
+    """uvloop answers a write to a connection just reset with a RuntimeError. aiokafka expects an
+    OSError, so the task that wrote would end unseen: with it, heartbeats or metadata updates.
+    """
+
+    def mended(connection: Any, *request: Any, **how: Any) -> Any:
+        if connection._writer is not None and connection._writer.is_closing():
+            connection.close(reason=CloseReason.CONNECTION_BROKEN)
+        return send(connection, *request, **how)
+
+    return mended
+
+
+AIOKafkaConnection.send = _mend_send(AIOKafkaConnection.send)
 
 
 def options(settings: Settings) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Protocol
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
@@ -47,6 +48,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 class Consumer:
     def __init__(self, settings: Settings, group: str | None = None, reset: str = "none") -> None:
         self.assignments = 0  # counts rebalances
+        self._in_touch_at = monotonic()
         self._kafka = AIOKafkaConsumer(
             **access.options(settings),
             group_id=group,
@@ -65,6 +67,14 @@ class Consumer:
         self._kafka.subscribe(topics, listener=_Listener(self, before_leaving))
         async with access.translated(3 * access.PATIENCE):
             await self._kafka.start()
+        self._in_touch_at = monotonic()
+
+    def require_group(self) -> None:
+        """Without its coordinator it goes on fetching, but hears of no rebalance."""
+        if self._kafka._coordinator.coordinator_id is not None:
+            self._in_touch_at = monotonic()
+        elif monotonic() - self._in_touch_at > 2 * SESSION_MS / 1_000:
+            raise Unavailable("Kafka: a consumer has lost touch with its group.")
 
     async def start_at(self, positions: dict[Partition, int]) -> None:
         async with access.translated():

@@ -70,6 +70,7 @@ class Answerer(Loop):
 
     async def _poll(self, subscription: Subscription) -> dict[Partition, list[Record]]:
         try:
+            subscription.consumer.require_group()
             return await subscription.poll(BATCH)
         except Unavailable:
             await self.release()  # an error that reaches a poll may have ended its coordinator

@@ -85,6 +85,7 @@ class Applier(Loop):
 
     async def _poll(self, consumer: Consumer) -> Batch:
         try:
+            consumer.require_group()
             return await consumer.poll(_BATCH)
         except Unavailable:
             await self.release()  # an error that reaches a poll may have ended its coordinator
