@@ -5,6 +5,7 @@ from .client.adapters.fields import Fields
 from .client.answers import Checked, Edition, Notice, Recall, Receipt, Why
 from .client.asynchronous import AsyncStillTrue
 from .client.blocking import Job, Source, StillTrue, Tenant, Use
+from .client.findings import CheckedEpisode, Finding, Match, Sample, Stats, Trial
 from .client.jobs import AsyncJob
 from .client.source import AsyncSource
 from .client.tenant import AsyncTenant
@@ -28,20 +29,26 @@ __all__ = [
     "BadSettings",
     "Behind",
     "Checked",
+    "CheckedEpisode",
     "ChunkedEdition",
     "Edition",
     "Fields",
+    "Finding",
     "InvalidMessage",
     "Job",
+    "Match",
     "NoAnswer",
     "Notice",
     "Recall",
     "Receipt",
+    "Sample",
     "Source",
+    "Stats",
     "StillTrue",
     "StillTrueError",
     "Tenant",
     "TooLarge",
+    "Trial",
     "Unreachable",
     "Use",
     "Why",

@@ -7,6 +7,7 @@ ITEMS = 1_000  # candidates, premises or ids in one message
 CHECK_VISITS = 10_000
 OPEN_EPISODES = 100_000  # of a tenant's, the newest are matched
 EPISODE_BYTES = 16_000
+OPEN_QUESTIONS = 10  # of one episode
 NOTE_BYTES = 2_000  # a correction, a piece of feedback, an answer
 NOTES = 200  # of each kind, the latest that an episode or connection keeps
 LOOK_BACK = 100  # changes for a late episode; matches kept for one; editions in the ledger

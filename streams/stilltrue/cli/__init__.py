@@ -1,7 +1,17 @@
 """The `stilltrue` command."""
 
 # Each adds its commands.
-from . import connections, importing, ingest, operating, records, serving  # noqa: F401
+from . import (  # noqa: F401
+    connections,
+    episodes,
+    importing,
+    ingest,
+    ledger,
+    operating,
+    questions,
+    records,
+    serving,
+)
 from .app import app
 
 

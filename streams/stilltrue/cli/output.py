@@ -76,5 +76,7 @@ def premises_text(premises: list[Json]) -> str:
 
 
 def print_notice(notice: Notice) -> None:
-    about = f"  {notice.tenant}  {notice.connection_id}  {premises_text(notice.changed)}"
+    subject = notice.connection_id if notice.episode_id is None else notice.episode_id
+    causes = [notice.change] if notice.change else notice.changed
+    about = f"  {notice.tenant}  {subject}  {premises_text(causes)}"
     say(status(notice.status), about.rstrip())

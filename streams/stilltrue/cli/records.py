@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..client.answers import Json, Recall
+from ..client.answers import Json, Receipt, Recall
 from ..client.blocking import StillTrue
 from ..errors import InvalidMessage
 from . import files, output
@@ -149,11 +149,17 @@ def forget(
     given = {"fact": fact_value(st, fact), "id": id, "connection": connection}
     target = {name: value for name, value in given.items() if value is not None}
     receipt = st.tenant(tenant).forget(**target, wait=3_600 if wait else 0)
+    print_receipt(receipt, wait, as_json)
+
+
+def print_receipt(receipt: Receipt, wait: bool, as_json: bool) -> None:
     if as_json:
         output.print_json(receipt if wait else {"sent": True})
     elif wait:
         erased = [("record", id) for id in receipt.records]
         erased += [("connection", id) for id in receipt.connections]
+        erased += [("episode", id) for id in receipt.episodes]
+        erased += [("question", id) for id in receipt.questions]
         output.print_table(("erased", "id"), erased, "Nothing was stored there.")
         copies = [(c["where"], c["name"], c["gone_by"] or "not known") for c in receipt.copies]
         output.say()

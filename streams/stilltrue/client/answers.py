@@ -53,21 +53,29 @@ class Impact(Struct):
     changed: list[Json] = []
 
 
-class Notice(Struct):
+class Notice(Struct, kw_only=True):
+    """A connection's new status; or, if `potentially_relevant`, a match."""
+
     notice_id: str
-    sequence: int
+    sequence: int = 0  # a match has none
     status: str
     tenant: str
-    connection_id: Any
+    connection_id: Any = None
     changed: list[Json] = []
     holding: list[Json] = []
     unproven: list[Json] = []
+    episode_id: Any = None
+    change: Json | None = None
+    why: Json | None = None
+    present_situation: str | None = None
 
 
 class Receipt(Struct):
     records: list[Any] = []
     rewritten: list[Any] = []  # those of `records` that have a later version, which stays
     connections: list[Any] = []
+    episodes: list[Any] = []
+    questions: list[Any] = []
     copies: list[Json] = []
 
 

@@ -12,7 +12,9 @@ from .answers import Id, Notice
 from .asynchronous import AsyncStillTrue, H, run_handlers
 from .bridge import Bridge, Home, finish
 from .courier import Courier
+from .episodes import AsyncEpisodes, AsyncQuestions
 from .jobs import AsyncJob, Reopened
+from .ledger import AsyncLedger
 from .source import AsyncSource, Kind
 from .tenant import AsyncTenant
 from .use import AsyncUse
@@ -53,11 +55,54 @@ class Use:
         return _cached(self._inner, question, answer, options)
 
 
+class Episodes:
+    def __init__(self, inner: AsyncEpisodes) -> None:
+        self._inner = inner
+
+    keep = _blocking(AsyncEpisodes.keep)
+    keep_all = _blocking(AsyncEpisodes.keep_all)
+    correct = _blocking(AsyncEpisodes.correct)
+    verify = _blocking(AsyncEpisodes.verify)
+    close = _blocking(AsyncEpisodes.close)
+    forget = _blocking(AsyncEpisodes.forget)
+    check = _blocking(AsyncEpisodes.check)
+    check_all = _blocking(AsyncEpisodes.check_all)
+    all = _blocking(AsyncEpisodes.all)
+    connection_matches = _blocking(AsyncEpisodes.connection_matches)
+    sample = _blocking(AsyncEpisodes.sample)
+    feedback = _blocking(AsyncEpisodes.feedback)
+
+
+class Questions:
+    def __init__(self, inner: AsyncQuestions) -> None:
+        self._inner = inner
+
+    propose = _blocking(AsyncQuestions.propose)
+    judge = _blocking(AsyncQuestions.judge)
+    test = _blocking(AsyncQuestions.test)
+    adopt = _blocking(AsyncQuestions.adopt)
+    withdraw = _blocking(AsyncQuestions.withdraw)
+    forget = _blocking(AsyncQuestions.forget)
+    all = _blocking(AsyncQuestions.all)
+
+
+class Ledger:
+    def __init__(self, inner: AsyncLedger) -> None:
+        self._inner = inner
+
+    reused = _blocking(AsyncLedger.reused)
+    stats = _blocking(AsyncLedger.stats)
+    review = _blocking(AsyncLedger.review)
+
+
 class Tenant:
     def __init__(self, inner: AsyncTenant) -> None:
         self._inner = inner
         self.name = inner.name
         self.fact_key = inner.fact_key
+        self.episodes = Episodes(inner.episodes)
+        self.questions = Questions(inner.questions)
+        self.ledger = Ledger(inner.ledger)
 
     remember = _blocking(AsyncTenant.remember)
     remember_all = _blocking(AsyncTenant.remember_all)

@@ -182,12 +182,15 @@ class Memories:
             raise InvalidMessage("`forget` takes one id, fact or connection, and not None.")
         topic = "writes" if connection is UNSET else "connections"
         target = named if connection is UNSET else {"id": connection}
-        erase = {"op": "erase", **(target or {"everything": True}), "at": now_for_erase()}
+        return await self._erase(topic, target or {"everything": True}, wait)
+
+    async def _erase(self, topic: str, target: Json, wait: float) -> Receipt:
+        erase = {"op": "erase", **target, "at": now_for_erase()}
         if not wait:
             await self._courier.send(topic, [self._own(erase)])
             return Receipt()
         pages = await self._courier.ask_receipt(topic, self.name, erase, wait)
-        lists = ("records", "rewritten", "connections")
+        lists = ("records", "rewritten", "connections", "episodes", "questions")
         ids = {field: [id for page in pages for id in page[field]] for field in lists}
         return Receipt(**ids, copies=pages[-1]["copies"])
 

@@ -13,6 +13,8 @@ from stilltrue_resolver.rules.requests import Status
 
 from .answers import Checked, Id, Impact, Json, When, Why
 from .courier import given, now
+from .episodes import AsyncEpisodes, AsyncQuestions
+from .ledger import AsyncLedger
 from .memories import Memories, dated_now
 from .source import AsyncSource, Kind
 from .use import AsyncUse
@@ -21,6 +23,18 @@ Answer = Callable[[Any, AsyncUse], Awaitable[Any] | Any]
 
 
 class AsyncTenant(Memories):
+    @property
+    def episodes(self) -> AsyncEpisodes:
+        return AsyncEpisodes(self)
+
+    @property
+    def questions(self) -> AsyncQuestions:
+        return AsyncQuestions(self)
+
+    @property
+    def ledger(self) -> AsyncLedger:
+        return AsyncLedger(self)
+
     def source(self, id: Id, kind: Kind = "source") -> AsyncSource:
         """A source of this tenant's own. Once published, it hides a shared one of that id."""
         return AsyncSource(self._courier, self.name, kind, id)
@@ -75,6 +89,7 @@ class AsyncTenant(Memories):
             await self.close(twin.id)
         last = found[0].connection if found else None
         if last and found[0].status == "valid":
+            await self.ledger.reused(found[0].id)
             return last
         began = now(after=date_of(last))  # so that an erase sent meanwhile covers the answer
         use = AsyncUse(self)

@@ -34,6 +34,8 @@ class AsyncUse:
     async def connection(self, id: Id) -> Any:
         """A stored connection's contribution, or None if it has none. It becomes a premise."""
         checked = await self._tenant.check(id)
+        if checked.status == "valid":
+            await self._tenant.ledger.reused(id)
         return self._used(checked.connection) if checked.connection else None
 
     def premise(self, *premises: Json) -> None:

@@ -62,10 +62,14 @@ class Block:
 
     def hits(self, query: Query) -> Iterator[tuple[bytes, Instant, Hit]]:
         weights, cosines = self.scores(query)
-        for row in np.flatnonzero(scoring.THRESHOLDS.reached(weights, cosines)).tolist():
+        near = weights >= scoring.WORDS
+        if cosines is not None:
+            near |= cosines >= scoring.MEANING
+        for row in np.flatnonzero(near).tolist():
             name, since, label = self._rows[row]
             cosine = None if cosines is None else float(cosines[row])
-            yield name, since, scoring.hit(label, int(weights[row]), cosine)
+            if hit := scoring.hit(label, int(weights[row]), cosine):
+                yield name, since, hit
 
 
 def search(

@@ -4,17 +4,18 @@ from struct import pack
 
 from ...rules.episodes import words
 from ...rules.episodes.catalogue import Entry, Passage
-from ...rules.episodes.subjects import Wording
+from ...rules.episodes.subjects import Topic, Wording
 from .model import Embedder
 
 
-def passage(text: str, embedder: Embedder | None, label: str = "") -> Passage:
-    weights = words.weights(text)
+def passage(topic: Topic, embedder: Embedder | None) -> Passage:
+    label, text, focus = topic
+    weights = words.weights(text, focus)
     terms = pack(f"<{len(weights)}I", *weights)
-    vector = embedder.embed(text) if embedder else b""
+    vector = embedder.embed(f"{focus} {text}".strip(), focus) if embedder else b""
     return Passage(label, terms, pack(f"<{len(weights)}H", *weights.values()), vector)
 
 
 def entry(wording: Wording, embedder: Embedder | None) -> Entry:
-    passages = tuple(passage(text, embedder, label) for label, text in wording.passages)
+    passages = tuple(passage(topic, embedder) for topic in wording.topics)
     return Entry(wording.since, wording.audience, embedder.name if embedder else "", passages)

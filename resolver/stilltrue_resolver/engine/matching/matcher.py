@@ -12,7 +12,7 @@ from ...rules import limits, names
 from ...rules.episodes import comparing, filing, matches
 from ...rules.episodes.catalogue import Entry
 from ...rules.episodes.changes import Summary
-from ...rules.episodes.subjects import Wording
+from ...rules.episodes.subjects import Topic, Wording
 from ...rules.identity import EVERY_TENANT
 from ...rules.table import Reading, Table
 from ...store.base import Store
@@ -84,15 +84,15 @@ class Matcher:
             wanted = embedded or not name.startswith(names.CONNECTION)
             return entries.entry(wording, self._model.load() if wanted else None)
 
-        return {name: (one, one and entry(name, one)) for name, one in wordings.items()}
+        return {name: (one, entry(name, one) if one else None) for name, one in wordings.items()}
 
     async def _compare(self, place: Place) -> None:
         queued, directory = await self._read(place, partial(comparing.waiting, size=_COMPARE))
         blocks = await self.shelf.blocks(place, directory) if queued else []
         embedder = await asyncio.to_thread(self._model.load) if blocks else None
         if embedder and (stale := _of_other_models(blocks, embedder)):
-            for some in _pages(stale):
-                await self._commit(place, partial(filing.embed_again, stale=some))
+            for subjects in _pages(stale):
+                await self._commit(place, partial(filing.embed_again, stale=subjects))
             return
         for one in queued:
             hits = {}
@@ -128,7 +128,7 @@ def _search(
 ) -> dict[bytes, list[matches.Hit]]:
     from .blocks import search
 
-    passage = entries.passage(summary.text, embedder)
+    passage = entries.passage(Topic("", summary.text), embedder)
     return search(blocks, passage, summary.instant, limits.OPEN_EPISODES)
 
 

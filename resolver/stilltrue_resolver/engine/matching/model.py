@@ -6,6 +6,7 @@ from hashlib import file_digest
 from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 log = logging.getLogger("stilltrue")
 
@@ -23,19 +24,27 @@ class Embedder:
 
     def __init__(self, weights: Path, vocabulary: Path) -> None:
         import onnxruntime
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, Truncation
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the other cores are for recalls
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
-        self._tokenizer = Tokenizer.from_file(str(vocabulary))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_TOKENS)
+        tokenizer = Tokenizer.from_file(str(vocabulary))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(_TOKENS)
+        self._tokenizer = tokenizer.compile()
         self.name = _fingerprint(weights) + _fingerprint(vocabulary)
-        self.embed("A model that cannot run should fail here.")
+        self._size = len(self._mean("A model that cannot run fails here."))
 
-    def embed(self, text: str) -> bytes:
-        """The mean of its tokens, as 8-bit integers. Alone, so that no neighbour can change it."""
+    def embed(self, *texts: str) -> bytes:
+        """The direction midway between the texts, as 8-bit integers."""
+        import numpy as np
+
+        vectors = [self._mean(text) for text in texts if text]
+        blend = sum((v / np.linalg.norm(v) for v in vectors), np.zeros(self._size))
+        return bytes(np.rint(blend * 127 / (np.abs(blend).max() or 1)).astype(np.int8))
+
+    def _mean(self, text: str) -> Any:
+        """Of its tokens. Each text runs alone, so that no neighbour can change its vector."""
         import numpy as np
 
         tokens = self._tokenizer.encode(text)
@@ -45,9 +54,7 @@ class Embedder:
             "token_type_ids": tokens.type_ids,
         }
         feed = {i.name: np.array([given[i.name]], np.int64) for i in self._session.get_inputs()}
-        mean = np.atleast_2d(self._session.run(None, feed)[0][0]).mean(axis=0)
-        scale = 127 / np.abs(mean).max() if text and mean.any() else 0
-        return bytes(np.rint(mean * scale).astype(np.int8))
+        return np.atleast_2d(self._session.run(None, feed)[0][0]).mean(axis=0)
 
 
 class Model:

@@ -131,7 +131,7 @@ def _findings(table: Table, name: bytes) -> Json:
     """A subject's matches, newest first, and what was said of them."""
     shown = []
     if wording := subjects.wording(table, name):
-        own = " ".join(text for _, text in wording.passages)
+        own = " ".join(f"{topic.text} {topic.focus}" for topic in wording.topics)
         for change, match in reversed(matches.of(table, name).items()):
             if summary := changes.summary(table, change):
                 found = matches.as_json(change, match)

@@ -38,8 +38,10 @@ class Match(Struct, frozen=True, array_like=True, gc=False):
     def why(self) -> dict[str, Any]:
         """Holds no text, so a notice may carry it."""
         why: dict[str, Any] = {"by": []}
-        for hit in self.hits:
-            why = {"by": list(hit.by), "words": hit.words, "meaning": hit.meaning}
+        if self.hits:
+            best = max(self.hits, key=lambda hit: (len(hit.by), hit.meaning or 0, hit.words))
+            why = {"by": list(best.by), "words": best.words, "meaning": best.meaning}
+            why["open_questions"] = [int(hit.label) for hit in self.hits if hit.label]
         if self.questions:
             why["by"].append("question")
             why["questions"] = [{"id": id, "version": label} for id, label in self.questions]
@@ -122,7 +124,7 @@ def as_json(change: bytes, match: Match) -> dict[str, Any]:
 def answer(table: Table, episode: bytes, question: bytes, label: Key) -> str | None:
     """What was recorded for this version of a question."""
     given = notes.read(table, episode, notes.judgement(question, label), JudgeMessage).get(b"")
-    return given and given.answer
+    return given.answer if given else None
 
 
 def _recognised(table: Table, question: bytes, hits: list[Hit]) -> Reading[list[tuple[bytes, Key]]]:

@@ -39,7 +39,7 @@ class EpisodeMessage(Struct, gc=False):
     receiving_use: Raw = ABSENT
     interpretation: Text | None = None
     rejected: list[Rejected] | None = None
-    open_questions: list[Text] | None = None
+    open_questions: Annotated[list[Text], Meta(max_length=limits.OPEN_QUESTIONS)] | None = None
     audience: Id | None = None
     notify: bool | None = None
     updated_at: Time | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -58,11 +58,17 @@ class Question(Struct, gc=False):
     adopted: Key | None
 
 
+class Topic(NamedTuple):
+    label: Key  # a question's version, or the place of an episode's open question
+    text: str
+    focus: str = ""  # an open question, which counts for more than the rest
+
+
 class Wording(Struct, frozen=True, gc=False):
-    """What changes are compared with. Each passage is scored alone."""
+    """What changes are compared with. Each topic is scored alone."""
 
     id: str | int
-    passages: tuple[tuple[Key, str], ...]  # a question's label, or empty; and the text
+    topics: tuple[Topic, ...]
     since: Instant  # older changes are nothing new to it
     audience: bytes = ANYONE
     notify: bool = False
@@ -118,23 +124,25 @@ def wording(table: Table, name: bytes) -> Wording | None:
     """None for a subject that is not to be matched."""
     if name.startswith(names.QUESTION):
         versions = question(table, name).versions.items()
-        passages = tuple((label, _joined(q.text, *q.cues or ())) for label, q in versions)
-        return Wording(names.key_in(name), passages, NEVER) if passages else None
+        topics = tuple(Topic(label, _joined(q.text, *q.cues or ())) for label, q in versions)
+        return Wording(names.key_in(name), topics, NEVER) if topics else None
     if _is_closed(table, name):
         return None
     if name.startswith(names.CONNECTION):
         return _conditions(table, name)
     found = episode(table, name)
-    return found and _own_words(found)
+    return _own_words(found) if found else None
 
 
 def _own_words(found: Episode) -> Wording:
     """A rejected interpretation is what the episode is not about, and a use is only a tag."""
     said = found.said
     corrections = (one.correction for one in found.corrections)
-    whole = _joined(said.observation, said.interpretation, *said.open_questions or (), *corrections)
+    known = _joined(said.observation, said.interpretation, *corrections)
+    asked = tuple(Topic(str(n), known, one) for n, one in enumerate(said.open_questions or ()))
+    topics = asked or (Topic("", known),)
     since = found.editions[-1].instant
-    return Wording(found.id, (("", whole),), since, audience_of(said.audience), bool(said.notify))
+    return Wording(found.id, topics, since, audience_of(said.audience), bool(said.notify))
 
 
 def _conditions(table: Table, name: bytes) -> Wording | None:
@@ -144,8 +152,8 @@ def _conditions(table: Table, name: bytes) -> Wording | None:
     if conditions is None or not (words := _joined(*_strings(conditions))):
         return None
     latest, notify = timeline.latest[0], values.field(body, "notify") == b"true"
-    passage = "", words[: limits.SUMMARY_CHARACTERS]
-    return Wording(latest.id(names.key_in(name)), (passage,), latest.instant, notify=notify)
+    topic = Topic("", words[: limits.SUMMARY_CHARACTERS])
+    return Wording(latest.id(names.key_in(name)), (topic,), latest.instant, notify=notify)
 
 
 def _strings(value: bytes | Raw) -> Iterator[str]:

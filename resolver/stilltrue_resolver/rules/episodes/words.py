@@ -15,6 +15,7 @@ from zlib import crc32
 SCALE = 1_000  # weights are integers, so that every way of adding them up agrees
 
 _K1, _B, _USUAL_LENGTH = 1.2, 0.75, 12
+_ASIDE = 0.5  # the share of a word outside the focus: near misses have many such words
 _WORD = re.compile(r"[^\W_]+").findall
 
 
@@ -26,14 +27,17 @@ def stems(text: str) -> list[tuple[str, str]]:
     return [(word, stem) for word, stem in pairs if rarity.get(stem) != 0 and len(word) > 1]
 
 
-def weights(text: str) -> dict[int, int]:
+def weights(text: str, focus: str = "") -> dict[int, int]:
     """What each term adds to the score of a summary that has it too."""
-    counts = Counter(stem for _, stem in stems(text))
+    focused = [stem for _, stem in stems(focus)]
+    counts = Counter([*focused, *(stem for _, stem in stems(text))])
     damping = _K1 * (1 - _B + _B * counts.total() / _USUAL_LENGTH)
-    return {
-        crc32(stem.encode()): round(SCALE * _rarity().get(stem, 1) * n * (_K1 + 1) / (n + damping))
-        for stem, n in counts.items()
-    }
+
+    def weight(stem: str, count: int) -> float:
+        rarity = _rarity().get(stem, 1) * (_ASIDE if focused and stem not in focused else 1)
+        return rarity * count * (_K1 + 1) / (count + damping)
+
+    return {crc32(stem.encode()): round(SCALE * weight(stem, n)) for stem, n in counts.items()}
 
 
 def shared(text: str, summary: str) -> list[str]:

@@ -1,0 +1,235 @@
+"""Commands on episodes and their matches."""
+
+from typing import Annotated
+
+import typer
+
+from stilltrue_resolver.rules.episodes.messages import Status, Verdict
+
+from ..client.blocking import StillTrue
+from ..client.findings import CheckedEpisode, Match
+from ..errors import InvalidMessage
+from . import files, output
+from .app import AsJson, At, TenantName, app, command
+from .connections import SourceKind
+from .records import print_receipt
+
+PANEL = "Episodes"
+
+episodes = typer.Typer(help="Keep observations, and see what matched them.", no_args_is_help=True)
+app.add_typer(episodes, name="episodes", rich_help_panel=PANEL)
+
+Episode = Annotated[str, typer.Argument(help="The episode.")]
+Audience = Annotated[str | None, typer.Option(help="The audience that you read as.")]
+Grounds = Annotated[str, typer.Option(help="Why you say so.")]
+Source = Annotated[str, typer.Option(help="The source that changed.")]
+Version = Annotated[str, typer.Option(help="The label of its edition.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the receipt.")]
+
+
+@command(None, within=episodes)
+def keep(
+    st: StillTrue,
+    tenant: TenantName,
+    purpose: Annotated[str, typer.Option(help="Why it may be kept.")],
+    expires: Annotated[str, typer.Option(help="When its text is removed.")],
+    observation: Annotated[str | None, typer.Argument(help="What was seen.")] = None,
+    id: Annotated[str | None, typer.Option(show_default="a new UUID", help="Its id.")] = None,
+    question: Annotated[list[str] | None, typer.Option(help="One that is still open.")] = None,
+    interpretation: Annotated[str | None, typer.Option(help="What it may mean.")] = None,
+    rejected: Annotated[list[str] | None, typer.Option(help="What it does not mean.")] = None,
+    grounds: Annotated[list[str] | None, typer.Option(help="Why not, for each --rejected.")] = None,
+    use: Annotated[str | None, typer.Option(help="Its receiving use.")] = None,
+    source_ref: Annotated[str | None, typer.Option(help="Where the private text is.")] = None,
+    audience: Annotated[str | None, typer.Option(help="What readers must name.")] = None,
+    notify: Annotated[bool, typer.Option("--notify", help="Send a notice of a match.")] = False,
+    at: At = None,
+    as_json: AsJson = False,
+) -> None:
+    """Keep an observation whose meaning is not yet known."""
+    if len(rejected or ()) != len(grounds or ()):
+        raise InvalidMessage("Give --grounds once for each --rejected.")
+    kept = st.tenant(tenant).episodes.keep(
+        observation,
+        purpose=purpose,
+        expires_at=expires,
+        id=id,
+        open_questions=question,
+        interpretation=interpretation,
+        rejected=dict(zip(rejected or (), grounds or (), strict=True)),
+        receiving_use=use,
+        source_ref=source_ref,
+        audience=audience,
+        notify=notify,
+        at=at,
+    )
+    output.print_json(kept) if as_json else output.say(f"Kept {kept['id']}.")
+
+
+@command(None, within=episodes, name="import")
+def import_(
+    st: StillTrue,
+    tenant: TenantName,
+    file: Annotated[typer.FileBinaryRead, typer.Argument(help="JSON Lines; - for standard input.")],
+) -> None:
+    """Keep many episodes, written as messages. None is sent unless all are valid."""
+    output.say(f"Kept {len(st.tenant(tenant).episodes.keep_all(files.objects(file))):,}.")
+
+
+@command(None, within=episodes)
+def correct(
+    st: StillTrue,
+    id: Episode,
+    correction: Annotated[str, typer.Argument(help="What is now known.")],
+    tenant: TenantName,
+    grounds: Grounds,
+    at: At = None,
+) -> None:
+    """Add a correction beside the observation."""
+    st.tenant(tenant).episodes.correct(id, correction, grounds=grounds, at=at)
+    output.say(f"Sent a correction of {id}.")
+
+
+@command(None, within=episodes)
+def verify(st: StillTrue, id: Episode, tenant: TenantName, at: At = None) -> None:
+    """Say that its source_ref still leads to what was observed."""
+    st.tenant(tenant).episodes.verify(id, at=at)
+    output.say(f"Sent that {id} is verified.")
+
+
+@command(None, within=episodes)
+def close(st: StillTrue, id: Episode, tenant: TenantName, at: At = None) -> None:
+    """Stop matching an episode. Its text stays."""
+    st.tenant(tenant).episodes.close(id, at=at)
+    output.say(f"Sent that {id} is closed.")
+
+
+@command(None, within=episodes)
+def forget(
+    st: StillTrue, id: Episode, tenant: TenantName, wait: Wait = False, as_json: AsJson = False
+) -> None:
+    """Erase an episode for good, with all that was made from it."""
+    print_receipt(st.tenant(tenant).episodes.forget(id, wait=3_600 * wait), wait, as_json)
+
+
+@command(None, within=episodes)
+def show(
+    st: StillTrue,
+    id: Episode,
+    tenant: TenantName,
+    audience: Audience = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an episode, and the changes that matched it."""
+    found = st.tenant(tenant).episodes.check(id, audience=audience)
+    if as_json:
+        output.print_json(found)
+        return
+    output.say(f"{id} is ", output.status(found.status))
+    said = found.episode or {}
+    lines = [(name, said.get(name)) for name in ("observation", "source_ref", "interpretation")]
+    lines += [
+        ("rejected", _with_grounds(one, "interpretation")) for one in said.get("rejected") or ()
+    ]
+    lines += [("open question", one) for one in said.get("open_questions") or ()]
+    lines += [("correction", _with_grounds(one, "correction")) for one in found.corrections]
+    for name, text in (line for line in lines if line[1]):
+        output.say(f"  {name}: {text}")
+    _print_matches(found.matches)
+    warn_if_pending(found.pending)
+
+
+@command(None, within=episodes, name="list")
+def list_(
+    st: StillTrue,
+    tenant: TenantName,
+    status: Annotated[Status | None, typer.Option(help="Only those with this status.")] = None,
+    audience: Audience = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a tenant's episodes."""
+    found = st.tenant(tenant).episodes.all(status=status, audience=audience, limit=limit)
+    output.print_json(found) if as_json else _print_episodes(found)
+
+
+@command(None, within=episodes)
+def matches(
+    st: StillTrue,
+    connection: Annotated[str, typer.Argument(help="The connection.")],
+    tenant: TenantName,
+    as_json: AsJson = False,
+) -> None:
+    """Show the changes that matched a connection's conditions."""
+    found = st.tenant(tenant).episodes.connection_matches(connection)
+    output.print_json(found) if as_json else _print_matches(found)
+
+
+@command(None, within=episodes)
+def sample(
+    st: StillTrue,
+    tenant: TenantName,
+    source: Source,
+    version: Version,
+    kind: SourceKind = "source",
+    size: Annotated[int, typer.Option(help="At most this many.")] = 20,
+    seed: Annotated[int, typer.Option(help="Another seed draws others.")] = 0,
+    audience: Audience = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show some of the episodes that a change did not match."""
+    change = {"kind": kind, "id": source, "version": version}
+    found = st.tenant(tenant).episodes.sample(change, size=size, seed=seed, audience=audience)
+    if as_json:
+        output.print_json(found)
+        return
+    output.say(f"{found.scope} unmatched episodes, {found.text_bytes:,} bytes to read.")
+    _print_episodes(found.episodes)
+    warn_if_pending(found.pending)
+
+
+@command(None, within=episodes)
+def feedback(
+    st: StillTrue,
+    id: Episode,
+    verdict: Annotated[Verdict, typer.Argument(help="What the change was to it.")],
+    tenant: TenantName,
+    source: Source,
+    version: Version,
+    grounds: Grounds,
+    kind: SourceKind = "source",
+    connection: Annotated[bool, typer.Option("--connection", help="ID is a connection.")] = False,
+    at: At = None,
+) -> None:
+    """Say that a match was useful or false, or that one was missed."""
+    change = {"kind": kind, "id": source, "version": version}
+    st.tenant(tenant).episodes.feedback(
+        id, change, verdict, grounds=grounds, of="connection" if connection else "episode", at=at
+    )
+    output.say(f"Sent feedback on {id}.")
+
+
+def warn_if_pending(pending: bool) -> None:
+    if pending:
+        output.say("Matching has not caught up, so this may change.")
+
+
+def _with_grounds(said: dict[str, str], field: str) -> str:
+    return f"{said[field]} ({said['grounds']})"
+
+
+def _print_episodes(found: list[CheckedEpisode]) -> None:
+    def row(one: CheckedEpisode) -> tuple[object, ...]:
+        said = one.episode or {}
+        text = said.get("observation") or said.get("source_ref")
+        return one.id, output.status(one.status), len(one.matches), text
+
+    output.print_table(("id", "status", "matches", "observation"), map(row, found), "No episodes.")
+
+
+def _print_matches(found: list[Match]) -> None:
+    output.say("Potentially relevant, present situation unknown:" if found else "No matches.")
+    for match in found:
+        output.say(f"  {output.premise_text(match.change)}: {match.summary}")
+        shared = ", ".join(match.why["shared_words"]) or "none"
+        output.say(f"    by {' and '.join(match.why['by'])}; shared words: {shared}")
