@@ -37,7 +37,13 @@ def propose(
 ) -> None:
     """Store a version of a question. It changes no match until it is adopted."""
     st.tenant(tenant).questions.propose(
-        id, text, version=version, needs=needs, derived_from=[*derived_from or ()], cues=cue, at=at
+        id,
+        text,
+        version=version,
+        needs=needs,
+        derived_from=[*(derived_from or ())],
+        cues=cue,
+        at=at,
     )
     output.say(f"Proposed {id}, version {version}.")
 

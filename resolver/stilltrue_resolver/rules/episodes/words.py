@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from zlib import crc32
 
 SCALE = 1_000  # weights are integers, so that every way of adding them up agrees
@@ -56,6 +56,6 @@ def _stem(words: list[str]) -> list[str]:
 @cache
 def _rarity() -> dict[str, float]:
     """Each line of the file is a weight, and words that have it. Any other word weighs 1."""
-    lines = files(__package__).joinpath("common_words.txt").read_text().splitlines()
+    lines = Path(__file__).with_name("common_words.txt").read_text().splitlines()
     rows = [line.split() for line in reversed(lines)]
     return {stem: float(weight) for weight, *words in rows for stem in _stem(words)}
