@@ -43,8 +43,7 @@ class Drain:
         for shard, some in jobs.items():
             await self._look(shard, some)
             await self._expire(shard, _of(Expire, some))
-            for erasure in _of(Erasure, some):
-                await erasures.advance(self._engine, self._log, shard, erasure)
+            await erasures.advance(self._engine, self._log, shard, _of(Erasure, some))
             if purges := _of(Purge, some):
                 purging = self._purge(shard, purges)
                 self._aside(purging) if self._aside else await purging

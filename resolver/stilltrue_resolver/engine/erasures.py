@@ -1,7 +1,9 @@
 """Takes erasures one step further: wait for earlier input, scrub, sweep, send the receipt."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,45 +17,67 @@ from .engine import Engine
 from .fence import includes
 from .log import Log
 from .reader import Task
+from .transactor import Place
 
+_TOGETHER = 64  # erasures that share their reads and their commit
+_ROOM = 256  # versions that they look at in one step, between them
 _PATIENCE = 50 * times.MILLISECOND  # between looks at whether the input has been applied
 _PURGE_EVERY = times.HOUR
 _PURGE_TAKES = times.HOUR  # allowed for the rewrite itself
 
 
-async def advance(engine: Engine, log: Log, shard: int, job: Erasure) -> None:
-    task = Task(shard, job.tenant, lambda table: _position(table, job))
-    await reader.run(engine.store, engine.clock, [task], offsets=True)
-    progress, idle = task.result
-
-    async def commit(step: Any) -> None:
-        rule = partial(_if_unmoved, progress=progress, step=step)
-        await engine.transactor.run(rule, lambda jobs, _: [jobs], {(shard, job.tenant): [job]})
-
-    if progress is None:
-        await commit(None)
-    elif job.request_id is not None and progress.horizon != {}:
-        await commit(partial(_wait, await log.horizon(), task.view.offsets))
-    elif not idle:
-        await commit(_scrub)
-    elif progress.sweep is not None:
-        await commit(partial(_enqueue, *await engine.store.sweep(job.tenant, progress.sweep)))
-    else:
-        await commit(partial(_finish, await _copies(engine, log, job)))
+Step = Callable[[Table, Erasure, Progress], Reading[Progress | None]]
 
 
-def _position(table: Table, job: Erasure) -> Reading[tuple[Progress | None, bool]]:
+class Turn(NamedTuple):
+    job: Erasure
+    progress: Progress | None  # as read; None if the job is done
+    step: Step
+
+
+async def advance(engine: Engine, log: Log, shard: int, jobs: list[Erasure]) -> None:
+    for first in range(0, len(jobs), _TOGETHER):
+        work: dict[Place, list[Turn]] = defaultdict(list)
+        for turn in await _next_turns(engine, log, shard, jobs[first : first + _TOGETHER]):
+            work[shard, turn.job.tenant].append(turn)
+        await engine.transactor.run(_take, lambda turns, _: [[turn] for turn in turns], work)
+
+
+async def _next_turns(engine: Engine, log: Log, shard: int, jobs: list[Erasure]) -> list[Turn]:
+    tasks = [Task(shard, job.tenant, partial(_position, job)) for job in jobs]
+    await reader.run(engine.store, engine.clock, tasks, offsets=True)
+    horizon, copies, turns = None, None, []
+    for job, task in zip(jobs, tasks, strict=True):
+        progress, idle = task.result
+        step: Step
+        if progress and job.request_id is not None and progress.horizon != {}:
+            horizon = await log.horizon() if horizon is None else horizon
+            step = partial(_wait, horizon, task.view.offsets)
+        elif not progress or not idle:
+            step = partial(_scrub, max(8, _ROOM // len(jobs)))
+        elif progress.sweep is not None:
+            step = partial(_enqueue, *await engine.store.sweep(job.tenant, progress.sweep))
+        else:
+            receipts_due = any(one.request_id is not None for one in jobs)
+            copies = await _copies(engine, log, receipts_due) if copies is None else copies
+            step = partial(_finish, copies)
+        turns.append(Turn(job, progress, step))
+    return turns
+
+
+def _position(job: Erasure, table: Table) -> Reading[tuple[Progress | None, bool]]:
     return table.settle(lambda: (erasure.progress(table, job), not erasure.queued(table, job, 1)))
 
 
-def _if_unmoved(
-    table: Table, jobs: list[Erasure], progress: Progress | None, step: Any
-) -> Reading[None]:
+def _take(table: Table, turns: list[Turn]) -> Reading[None]:
+    return table.side_by_side(_if_unmoved(table, *turn) for turn in turns)
+
+
+def _if_unmoved(table: Table, job: Erasure, progress: Progress | None, step: Step) -> Reading[None]:
     """A worker whose claim ran out may be taking the same step; only one of the two counts."""
-    (job,) = jobs
     if (yield from table.settle(lambda: erasure.progress(table, job))) != progress:
         return
-    after = progress and (yield from step(table, job, progress))
+    after = (yield from step(table, job, progress)) if progress else None
     table.save(erasure.progress_name(job), after and replace(after, step=after.step + 1))
     if after is None:
         table.changes.done.append(job)
@@ -71,8 +95,8 @@ def _wait(
     return replace(progress, horizon={} if includes(applied, horizon) else horizon)
 
 
-def _scrub(table: Table, job: Erasure, progress: Progress) -> Reading[Progress]:
-    yield from erasure.step(table, job)
+def _scrub(room: int, table: Table, job: Erasure, progress: Progress) -> Reading[Progress]:
+    yield from erasure.step(table, job, room)
     return progress
 
 
@@ -92,12 +116,12 @@ def _finish(
     return None
 
 
-async def _copies(engine: Engine, log: Log, job: Erasure) -> list[dict[str, Any]]:
+async def _copies(engine: Engine, log: Log, for_receipt: bool) -> list[dict[str, Any]]:
     """What still holds the text. One purge an hour, in one shard, serves every erasure."""
     now = engine.clock()
     purge = Purge("", (now // _PURGE_EVERY + 1) * _PURGE_EVERY)
     await engine.owe(0, purge, purge.due)
-    if job.request_id is None:
+    if not for_receipt:
         return []
     copies = await log.copies(now)
     can_purge = await engine.store.can_purge()

@@ -6,7 +6,7 @@ same in each; if not, they are all read again in one go, and the rule runs again
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from secrets import token_bytes
+from random import Random
 from typing import Any, Generic, TypeVar
 
 from ..rules.identity import EVERY_TENANT
@@ -18,8 +18,11 @@ from .clock import Clock
 T = TypeVar("T")
 
 
+_random_bits = Random().getrandbits  # its own generator, which no caller can seed
+
+
 def _nonce() -> bytes:
-    return token_bytes(8)
+    return _random_bits(64).to_bytes(8)
 
 
 class View(Snapshot):

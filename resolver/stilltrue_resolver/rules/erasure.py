@@ -19,8 +19,6 @@ from .table import Reading, Span, Table
 from .times import FOREVER, NEVER, Instant
 from .work import Erasure, Look
 
-PAGE = 200
-
 Suspect: TypeAlias = tuple[bytes, Instant]  # a version that may be erased
 
 
@@ -80,11 +78,11 @@ def queued(table: Table, job: Erasure, size: int) -> list[bytes]:
     return table.page(Span(_queue(job), b"", size))
 
 
-def step(table: Table, job: Erasure) -> Reading[None]:
-    """Run one page of errands."""
-    taken = yield from table.settle(lambda: queued(table, job, PAGE))
+def step(table: Table, job: Erasure, room: int) -> Reading[None]:
+    """Run a page of errands, which look at about `room` versions in all."""
+    taken = yield from table.settle(lambda: queued(table, job, room))
     errands = [_decode_errand(member) for member in taken]
-    size = max(4, PAGE // (len(errands) or 1))
+    size = max(4, room // (len(errands) or 1))
     pages = yield from table.settle_each(errands, lambda errand: _page(table, errand, size))
     suspects = list({suspect: None for found, _ in pages for suspect in found})
     table.want(filing.rows_about([*(e.name for e in errands), *(name for name, _ in suspects)]))

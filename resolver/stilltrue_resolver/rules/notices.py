@@ -64,10 +64,6 @@ def gist(verdict: Verdict) -> bytes:
     return verdict.status.encode() if verdict.status in ("expired", "erased") else b""
 
 
-def watcher(table: Table, key: Key, shared: bool) -> bytes:
-    return table.tenant.encode() + names.SEP + key.encode() if shared else key.encode()
-
-
 def _rows_about(key: Key) -> tuple[bytes, bytes]:
     return names.noticed(key), names.watcher_count(names.noticed(key))
 
@@ -81,8 +77,11 @@ def _record(table: Table, verdict: Verdict) -> Outgoing | None:
     if after == before:
         return None
     table.save(names.noticed(key), after)
-    _refile(table, watcher(table, key, False), before.watching, after.watching)
-    _refile(table.shared, watcher(table, key, True), before.watching_shared, after.watching_shared)
+    if after.watching != before.watching:
+        _refile(table, key.encode(), before.watching, after.watching)
+    if after.watching_shared != before.watching_shared:
+        who = table.tenant.encode() + names.SEP + key.encode()
+        _refile(table.shared, who, before.watching_shared, after.watching_shared)
     if after.deadline != before.deadline:
         if before.deadline:
             table.changes.done.append(Deadline(table.tenant, key, before.deadline))
@@ -101,9 +100,7 @@ def _prompts(verdict: Verdict) -> tuple[frozenset[bytes], frozenset[bytes], Inst
         for finding in verdict.findings
         if finding.premise.kind == "connection"
     }
-    # Writing an earlier version, or scrubbing a tenant, writes a timeline's own row as well.
-    own = frozenset(verdict.rows - {names.TENANT} | upstream)
-    return own, frozenset(verdict.shared_rows - {names.TENANT}), deadline
+    return verdict.rows | upstream, verdict.shared_rows, deadline
 
 
 def _refile(table: Table, who: bytes, before: frozenset[bytes], after: frozenset[bytes]) -> None:

@@ -11,7 +11,7 @@ from .erased import Lineage, is_expired
 from .identity import Key
 from .premises import Finding
 from .requests import Status
-from .rows import Version
+from .rows import Premise, Timeline, Version
 from .table import Reading, Table
 from .times import FOREVER, Instant
 
@@ -21,8 +21,8 @@ class Verdict(Struct, gc=False):
     status: Status
     edition: Version | None = None
     findings: list[Finding] = []
-    rows: set[bytes] = set()  # what its own premises read
-    shared_rows: set[bytes] = set()
+    rows: frozenset[bytes] = frozenset()  # what its own premises read
+    shared_rows: frozenset[bytes] = frozenset()
     deadline: Instant = FOREVER  # when the clock alone may next change it
     unsure: bool = False  # too much lies upstream to rule out an erasure
 
@@ -37,6 +37,15 @@ class Verdict(Struct, gc=False):
         return lists
 
 
+class Weighed(Struct, frozen=True, gc=False):
+    """A finding, and what could change it."""
+
+    finding: Finding
+    rows: frozenset[bytes]
+    shared_rows: frozenset[bytes]
+    deadline: Instant
+
+
 class Survey:
     """Judges connections and all that they rest on. What was judged once is not judged again."""
 
@@ -45,6 +54,7 @@ class Survey:
         self._table = table
         self._limit = limit
         self._lineage = Lineage(table, limit)
+        self._weighed: dict[Premise, Weighed] = {}  # many connections share a premise
 
     def judge(self, keys: Iterable[Key]) -> Reading[list[Verdict]]:
         """Returns the verdicts that are new, on these connections and on those upstream."""
@@ -55,9 +65,12 @@ class Survey:
             frontier = frontier[: self._limit - len(self.verdicts)]
             if not frontier:
                 break
-            table.want([names.TENANT, *(names.timeline("connection", key) for key in frontier)])
+            rows = [names.CONNECTION + key.encode() for key in frontier]
+            table.want([names.TENANT, *rows])
             yield
-            found = yield from table.settle_each(frontier, self._weigh)
+            timelines = list(map(table.timeline, rows))
+            yield from self._weigh_all(timelines)
+            found = list(map(self._verdict, frontier, timelines))
             self.verdicts.update(zip(frontier, found, strict=True))
             new += found
             reached = [f.upstream for verdict in found for f in verdict.findings if f.upstream]
@@ -70,26 +83,48 @@ class Survey:
             verdict.findings = self._findings(verdict)
         return new
 
-    def _weigh(self, key: Key) -> Verdict:
-        """All that can be said of one connection without knowing the status of others."""
+    def _weigh_all(self, timelines: list[Timeline]) -> Reading[None]:
+        given = {one for t in timelines for edition in t.latest[:1] for one in edition.premises}
+        if new := list(given.difference(self._weighed)):
+            self._table.want(premise.target for premise in new)
+            yield
+            weighed = yield from self._table.settle_each(new, self._weigh)
+            self._weighed.update(zip(new, weighed, strict=True))
+
+    def _weigh(self, premise: Premise) -> Weighed:
         table = self._table
-        timeline = table.timeline(names.timeline("connection", key))
+        rows: set[bytes] = set()
+        shared_rows: set[bytes] = set()
+        table.deadline = FOREVER
+        table.trace(rows)
+        table.shared.trace(shared_rows)
+        finding = premises.weigh(table, premise)
+        table.trace(None)
+        table.shared.trace(None)
+        # An erase of the tenant needs no watching: scrubbing writes each row that it covers.
+        tenant = {names.TENANT}
+        return Weighed(
+            finding, frozenset(rows - tenant), frozenset(shared_rows - tenant), table.deadline
+        )
+
+    def _verdict(self, key: Key, timeline: Timeline) -> Verdict:
+        """All that can be said of one connection without knowing the status of others."""
         if not timeline.latest:
             return Verdict(key, "unknown")
-        verdict = Verdict(key, "inspect", edition := timeline.latest[0])
+        table, edition = self._table, timeline.latest[0]
+        verdict = Verdict(key, "inspect", edition)
         table.deadline = FOREVER
-        table.trace(verdict.rows)
-        table.shared.trace(verdict.shared_rows)
         if is_expired(table, edition):
             verdict.status = "erased"
         elif edition.instant <= timeline.deleted:
             verdict.status = "closed"
         elif table.passed(edition.valid_until):
             verdict.status = "expired"
-        verdict.findings = [premises.weigh(table, premise) for premise in edition.premises]
-        verdict.deadline = table.deadline
-        table.trace(None)
-        table.shared.trace(None)
+        weighed = list(map(self._weighed.__getitem__, edition.premises))
+        verdict.findings = [one.finding for one in weighed]
+        verdict.rows = verdict.rows.union(*[one.rows for one in weighed])
+        verdict.shared_rows = verdict.shared_rows.union(*[one.shared_rows for one in weighed])
+        verdict.deadline = min([table.deadline, *[one.deadline for one in weighed]])
         return verdict
 
     def _apply_erasure(self, verdict: Verdict) -> None:

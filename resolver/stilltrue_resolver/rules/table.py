@@ -25,6 +25,7 @@ _TIMELINE = Decoder(Timeline).decode, Timeline
 _FACT = Decoder(Fact).decode, Fact
 _FACT_LETTER = names.FACT[0]
 _UNREAD = b"unread"
+_ENDED = object()
 
 
 class Span(NamedTuple):
@@ -214,9 +215,8 @@ class Table:
     def settle_each(self, items: Iterable[T], rule: Callable[[T], R]) -> Reading[list[R]]:
         results: dict[int, R] = {}
         unsettled = list(enumerate(items))
-        misses = self.needs.misses
         while True:
-            missed = []
+            misses, missed = self.needs.misses, []
             for place, item in unsettled:
                 results[place] = rule(item)
                 if self.needs.misses > misses:
@@ -225,6 +225,12 @@ class Table:
             if not missed:
                 return list(results.values())
             unsettled = missed
+            yield
+
+    def side_by_side(self, rules: Iterable[Reading[None]]) -> Reading[None]:
+        """Run several rules on this table, so that they share their reads."""
+        running = list(rules)
+        while running := [rule for rule in running if next(rule, _ENDED) is not _ENDED]:
             yield
 
     # Changes

@@ -16,6 +16,7 @@ from stilltrue_resolver.engine import Engine
 from stilltrue_resolver.engine.chain import ChainedStore
 
 from ..kafka import topics
+from ..kafka.consumer import hand_over_records_as_parsed
 from ..kafka.log import KafkaLog
 from ..settings import Settings
 from .answerer import Answerer
@@ -85,6 +86,7 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
         await persist("kafka", lambda: worker.floor.start(kafka))
         await worker.start()
         worker.api.serving = True
+        hand_over_records_as_parsed()
         gc.freeze()
         gc.set_threshold(100_000)  # a batch makes many objects, and next to no cycles
         log.info("started", prefix=settings.prefix, kafka=settings.kafka)
