@@ -49,9 +49,9 @@ class Worker(faust.App):
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=ended.get_loop())
         self.floor = Floor()
         applier = Applier(ended, engine, kafka, self.floor)
-        barrier = Barrier(ended, engine, kafka, self.floor, wake=applier.applied)
+        barrier = Barrier(ended, engine, kafka, self.floor, applier.new_wake())
         answerer = Answerer(ended, engine.intake, kafka, barrier)
-        desk = Desk(ended, engine, kafka, self.floor, wake=applier.applied)
+        desk = Desk(ended, engine, kafka, self.floor, applier.new_wake())
         loops: list[Loop] = [applier, answerer, barrier, desk, Drainer(ended, engine, kafka)]
         self.api = Web(ended, kafka.settings, desk, loops)
         self.loops = [*loops, Watchdog(ended, loops)]

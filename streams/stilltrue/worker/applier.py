@@ -37,7 +37,7 @@ class Applier(Loop):
         self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog, floor: Floor
     ) -> None:
         super().__init__(ended)
-        self.applied = asyncio.Event()
+        self._wakes: list[asyncio.Event] = []
         self._engine = engine
         self._adopter = Adopter(engine)
         self._kafka = kafka
@@ -50,6 +50,11 @@ class Applier(Loop):
         self._positions: Positions = {}  # as stored
         self._progress = Progress()
         self._next_upkeep = 0.0
+
+    def new_wake(self) -> asyncio.Event:
+        """Set after each batch. A waiter clears its own, so no two may share one."""
+        self._wakes.append(asyncio.Event())
+        return self._wakes[-1]
 
     async def turn(self) -> None:
         fence, self._fence = self._fence, None
@@ -111,7 +116,8 @@ class Applier(Loop):
         if moved:
             await self._apply(batch, moved, fence)
             self._positions |= moved
-            self.applied.set()
+            for wake in self._wakes:
+                wake.set()
         if notices:
             sent = (adoption.read(r.key, r.value) for p in notices for r in batch.get(p, ()))
             await self._adopter.adopt(filter(None, sent), fence, self._named(notices))

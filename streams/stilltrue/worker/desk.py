@@ -31,8 +31,8 @@ class Call:
 class Desk(Barrier):
     via = "http"
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self._arrivals: list[Pending] = []
 
     async def answer(self, requests: list[tuple[Request, bytes]]) -> list[bytes]:
