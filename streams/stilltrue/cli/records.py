@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..client.answers import Json, Receipt, Recall
+from ..client.answers import Json, Recall, Receipt
 from ..client.blocking import StillTrue
 from ..errors import InvalidMessage
 from . import files, output
