@@ -39,6 +39,7 @@ async def more_to_see(settings: Settings) -> str:
         runbook = await acme.conclude(
             "Retry three times, then refund the export",
             id="runbook",
+            cost=1_200,
             receiving_use="What do we do when an export fails?",
             depends_on=[_pin("connection", one.connection or {}) for one in advice],
         )
@@ -49,6 +50,8 @@ async def more_to_see(settings: Settings) -> str:
             receiving_use="A customer asks about a failed export",
             depends_on=[_pin("connection", runbook), _pin("record", where), policy.premise()],
         )
+        for _ in range(3):
+            await acme.reused("runbook")
         undated = b'{"tenant":"acme","id":"d3","content":"Exports go by post"}'
         await st.courier.link.send([Envelope("writes", b"acme", undated, int(time() * 1_000))])
     return "#connection?tenant=acme&id=reply"

@@ -54,7 +54,7 @@ class HttpLink:
     async def subscribe(self, group: str | None, from_start: bool) -> Feed:
         """There are no groups here: a handler starts from the oldest notice that Kafka has."""
         feed = _EventFeed(self, "earliest" if from_start else "latest")
-        await feed.poll()  # the first event says where it starts
+        await feed.connect()
         return feed
 
     async def close(self) -> None:
@@ -129,12 +129,11 @@ class _EventFeed:
 
     async def poll(self) -> list[tuple[Any, bytes]]:
         if self._response is None:
-            await self._connect()
-        else:
-            await self._read(self._response, 0 if self._ready else 0.1)
-            ready, self._ready = self._ready, []
-            return ready
-        return []
+            await self.connect()
+        elif not self._ready:
+            await self._read(self._response, 0.1)
+        ready, self._ready = self._ready, []
+        return ready
 
     async def acknowledge(self, ticket: Any) -> None:
         """Nothing is remembered."""
@@ -144,7 +143,8 @@ class _EventFeed:
         if response:
             response.close()
 
-    async def _connect(self) -> None:
+    async def connect(self) -> None:
+        """Waits for the first event, which says where the stream starts."""
         silence = aiohttp.ClientTimeout(connect=_PATIENCE, sock_read=3 * wire.HEARTBEAT)
         options = {"params": {"start": self._start}, "headers": self._resume, "timeout": silence}
         with self._link.translated():
@@ -162,8 +162,10 @@ class _EventFeed:
         *events, self._unread = (self._unread + data).split(b"\n\n")
         for event in events:
             fields = dict(line.partition(b": ")[::2] for line in event.split(b"\n"))
-            self._resume = {"Last-Event-ID": fields[b"id"].decode()}
-            self._ready += [(None, fields[b"data"])] if b"data" in fields else []
+            if b"id" in fields:
+                self._resume = {"Last-Event-ID": fields[b"id"].decode()}
+            if b"data" in fields:
+                self._ready.append((None, fields[b"data"]))
         if not data:
             await self.close()
 

@@ -12,10 +12,11 @@ from aiohttp import web
 
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import Key, normal
-from stilltrue_resolver.store.base import Unavailable
+from stilltrue_resolver.store.base import Unavailable, Unusable
 
 from ..client.wire import HEARTBEAT
 from ..kafka.cluster import END, START
+from ..kafka.consumer import Partition, Record
 from ..kafka.log import KafkaLog
 from ..kafka.tail import Tail
 from .guard import query_of
@@ -79,7 +80,7 @@ class Notices:
         headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
         response = web.StreamResponse(headers=headers)
         cursor, next_beat = Cursor(tail.topic_id, tail.positions()), 0.0
-        with suppress(Unavailable, ConnectionError):  # the reader comes back with its last id
+        with suppress(Unavailable, Unusable, ConnectionError):  # the reader hears why on its return
             await response.prepare(request)
             while not self.closing and cursor.topic_id == tail.topic_id:
                 if monotonic() > next_beat:
@@ -91,12 +92,15 @@ class Notices:
         return response
 
 
-def _events(found: list[Any], cursor: Cursor, wanted: Callable[[Key], bool]) -> bytes:
+def _events(
+    found: list[tuple[Partition, Record]], cursor: Cursor, wanted: Callable[[Key], bool]
+) -> bytes:
     events = []
     for (_, partition), record in found:
         cursor.offsets[partition] = record.offset + 1
-        if (tenant := _tenant(record.value or b"")) and wanted(tenant):
-            one_line = b" ".join(record.value.splitlines())
+        notice = record.value or b""
+        if (tenant := _tenant(notice)) and wanted(tenant):
+            one_line = b" ".join(notice.splitlines())
             events.append(b"%bdata: %b\n\n" % (cursor.line(), one_line))
     return b"".join(events)
 

@@ -39,6 +39,13 @@ EXAMPLES: dict[str, Json] = {
         "updated_at": _DATE,
     },
     "changes": _PREMISE | {"changed_at": _DATE},
+    "episodes": {
+        "id": "e1",
+        "observation": "An analyst removes duplicates after each export",
+        "purpose": "support follow-up",
+        "expires_at": "2099-01-01",
+        "updated_at": _DATE,
+    },
     "recalls": {"candidates": [{"id": "m2", "score": 0.9}], "current_fact_resolver": {}},
 }
 

@@ -60,7 +60,7 @@ class Operating:
         self._status = Reading(lambda: admin.status(servers))
         self._sent = Reading(self._count_sent)
         self._probes: dict[str, Reading[Any]] = {
-            "kafka": Reading(lambda: kafka.cluster.topics(kafka.inputs)),
+            "kafka": Reading(lambda: kafka.cluster.metadata(kafka.inputs)),
             "redis": Reading(lambda: Fence.read(servers.store)),
         }
 

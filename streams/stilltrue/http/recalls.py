@@ -5,7 +5,8 @@ from uuid import uuid4
 import msgspec
 from aiohttp import web
 
-from stilltrue_resolver.rules import requests, values
+from stilltrue_resolver.rules import requests, results, values
+from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Intake
 
 from ..client.wire import REQUESTS_IN_A_LIST
@@ -33,7 +34,12 @@ async def post(host: Host, intake: Intake, request: web.Request, grant: Grant) -
         return asked, message
 
     body = await body_of(request, REQUESTS_IN_A_LIST)
-    found = await host.answer(body.read_each(read))
+    try:
+        found = await host.answer(body.read_each(read))
+    except Refused as refusal:
+        if body.is_list or not (address := requests.address_of(intake, body.messages[0])):
+            raise
+        found = [results.error(address, refusal.code, str(refusal)).value]
     if body.is_list:
         return replies.encoded(b"[%b]" % b",".join(found))
     error = _outcome(found[0]).error

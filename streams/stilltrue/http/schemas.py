@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stilltrue_resolver.rules import limits, messages, requests
+from stilltrue_resolver.rules.episodes import messages as episodes
 
 from ..client.answers import Json, Notice
 from . import shapes
@@ -37,9 +38,19 @@ INPUTS = {
     "changes": [
         Variant("Change", messages.ChangeMessage, _PUT, ("tenant", "id", "version", "changed_at")),
     ],
+    "episodes": [
+        Variant(
+            f"Episode{op.title()}",
+            type,
+            _PUT if op == "put" else (op,),
+            _ENDS if issubclass(type, messages.EndingMessage) else (),
+            dated=op == "put",
+        )
+        for op, type in episodes.OPS.items()
+    ],
     "recalls": [
         Variant(
-            f"{op.title()}Request",
+            f"{op.title().replace('_', '')}Request",
             type,
             (op, None) if op == "recall" else (op,),
             ("tenant",),
@@ -47,8 +58,11 @@ INPUTS = {
         for op, type in requests.message_types().items()
     ],
 }
-ANSWERS = [*dict.fromkeys(shapes.RESULTS.values()), shapes.Failure]
-OUTPUTS: dict[str, list[Any]] = {"results": [*ANSWERS, shapes.ReceiptPage], "reassessments": [Notice]}
+ANSWERS = [*dict.fromkeys(shapes.RESULTS.values()), shapes.Result, shapes.Failure]
+OUTPUTS: dict[str, list[Any]] = {
+    "results": [*ANSWERS, shapes.ReceiptPage],
+    "reassessments": [Notice],
+}
 TOPICS = (*INPUTS, *OUTPUTS)
 
 
@@ -77,7 +91,7 @@ class Catalogue:
         return schema
 
     def _variant(self, variant: Variant, is_request: bool) -> Json:
-        schema = self.inline(variant.type)
+        schema = self.inline(_describable(variant.type))
         schema["title"] = variant.name
         properties = schema["properties"]
         required = [*schema.get("required", ()), *variant.required]
@@ -94,7 +108,7 @@ class Catalogue:
         return {"$ref": self._place + variant.name}
 
     def _candidate(self) -> Json:
-        reference = self.of(requests.CandidateMessage)
+        reference = self.of(_describable(requests.CandidateMessage))
         properties = self.named["CandidateMessage"]["properties"]
         properties |= {name: _tidied(field, False) for name, field in properties.items()}
         return reference
@@ -116,6 +130,20 @@ def without_null(field: Json) -> Json:
         return field
     choices = [choice for choice in field["anyOf"] if choice != {"type": "null"}]
     return choices[0] if len(choices) == 1 else {"anyOf": choices}
+
+
+def _describable(type: Any) -> Any:
+    """The same type, with None where a default is raw JSON, which msgspec cannot describe."""
+    fields = [
+        (one.name, one.type, None if isinstance(one.default, msgspec.Raw) else one.default)
+        for one in msgspec.structs.fields(type)
+    ]
+    return msgspec.defstruct(
+        type.__name__,
+        fields,
+        kw_only=True,
+        forbid_unknown_fields=type.__struct_config__.forbid_unknown_fields,
+    )
 
 
 def _tidied(field: Json, required: bool) -> Json:

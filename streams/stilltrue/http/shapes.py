@@ -37,7 +37,7 @@ class Problem(Struct):
 
 
 class Failure(Struct, kw_only=True, omit_defaults=True):
-    """A request that was read, but could not be answered, also has its id and tenant."""
+    """That of a request repeats its id and tenant, where those can be read."""
 
     request_id: str | int | None = None
     tenant: str | int | None = None
@@ -45,7 +45,9 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     error: Problem
 
 
-class _Result(Struct):
+class Result(Struct):
+    """What every result has. Those about episodes and the ledger are not described further."""
+
     request_id: str | int
     tenant: str | int
     status: Literal["ok"]
@@ -58,17 +60,17 @@ class RecallResult(Recall, kw_only=True):
     memories: list[Json]
 
 
-class HistoryResult(_Result):
+class HistoryResult(Result):
     versions: list[Json]
     cursor: str | None
 
 
-class ConnectionsResult(_Result):
+class ConnectionsResult(Result):
     connections: list[Checked]
     cursor: str | None = None
 
 
-class ImpactResult(_Result):
+class ImpactResult(Result):
     connections: list[Impact]
 
 

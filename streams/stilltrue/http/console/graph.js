@@ -6,7 +6,7 @@ import { link } from "./place.js";
 import { nameOf, premisesOf, story } from "./premises.js";
 
 const MOST = 120; // nodes
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [262, 80, 76, 14];
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [228, 80, 42, 14];
 
 /** Breadth first, and broken premises first, so that they are the last to be left out. */
 export async function survey(tenant, id) {

@@ -51,13 +51,13 @@ function show() {
     h("header", {}, h("h1", {}, page.title), soft(page.about)),
     tenant || page.tenantIsOptional
       ? page.draw({ tenant, query, caller, signal: leaving.signal })
-      : empty("Name a tenant, under the logo, and press Enter."));
+      : empty("Type a tenant's name into the Tenant box, and press Enter."));
 }
 
 function tenantPicker(page, tenant) {
   const control = caller.tenants
     ? select("tenant", caller.tenants.map((name) => [name, name]), tenant)
-    : input("tenant", tenant, { placeholder: "alice" });
+    : input("tenant", tenant, { placeholder: "Type a name" });
   const picker = form(null, (given) => go(page, given), field("Tenant", control));
   if (caller.tenants) control.addEventListener("change", () => picker.requestSubmit());
   return picker;

@@ -40,15 +40,15 @@ function dashboard(readings, topic) {
   return [
     status.lost.map((message) => failure({ message })),
     h("div", { class: "tiles" },
-      trend("Writes a second", rates((one) => sum(inputs.map((name) => one.sent[name]))), "and connections, changes, episodes"),
-      trend("Requests a second", rates((one) => one.sent[topic("recalls")] + one.answered_here), "by Kafka, and by HTTP to this worker"),
+      trend("Writes a second", rates((one) => sum(inputs.map((name) => one.sent[name]))), "to all the input topics"),
+      trend("Requests a second", rates((one) => one.sent[topic("recalls")] + one.answered_here), "by Kafka, and by HTTP here"),
       trend("Notices a second", rates((one) => one.sent[topic("reassessments")]), `${number(sent[topic("reassessments")])} so far`),
       trend("Lag", waiting, "messages waiting")),
     card("Topics", table(["Topic", "A second", "Sent so far", "Waiting", "Oldest waiting"], status.lag.map(line))),
     h("div", { class: "tiles" },
       tile("Workers", number(status.workers.length), soft([...new Set(status.workers)].join(", "))),
-      tile("Work due", number(status.work_due), soft("notices and erasures to do now")),
-      tile("Work for later", number(status.work_later), soft("under way, or awaiting a deadline")),
+      tile("Work due", number(status.work_due), soft("notices and erasures")),
+      tile("Work for later", number(status.work_later), soft("under way, or a deadline")),
       tile("Dead letters", number(sent[topic("dead-letters")]), soft("set aside so far"))),
   ];
 }

@@ -1,0 +1,41 @@
+image:
+  # Required. Build deploy/Dockerfile and push it where your cluster can pull it.
+  repository: ""
+  tag: "" # the chart's appVersion if empty
+  pullSecrets: []
+
+# Required: brokers, as host:port with commas between.
+kafka: ""
+prefix: stilltrue
+partitions: 8
+# Other settings that are no secret, such as STILLTRUE_FACT_KEY or STILLTRUE_KAFKA_TLS.
+env: {}
+
+# Required: the name of a Secret whose keys are settings. It needs STILLTRUE_REDIS and
+# STILLTRUE_HTTP_TOKENS, and may have others, such as STILLTRUE_KAFKA_PASSWORD.
+secret: ""
+# A Secret of certificates, which is mounted at /etc/stilltrue.
+filesSecret: ""
+
+replicas: 2 # unless keda.enabled
+maxUnavailable: 1
+resources:
+  requests: {cpu: "1", memory: 512Mi} # a worker uses one core
+  limits: {memory: 1Gi}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+
+keda:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8 # beyond `partitions`, a worker only serves HTTP and drains work
+  stateLag: 20000 # messages waiting, for each worker
+  requestLag: 2000
+  authenticationRef: "" # a TriggerAuthentication, if Kafka needs TLS or SASL
+
+monitoring:
+  podMonitor: false # these two need the Prometheus operator
+  rules: false
+  dashboard: false # a ConfigMap for Grafana's sidecar
+  labels: {}

@@ -1,0 +1,155 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client import generate_latest
+
+from stilltrue import metrics
+from stilltrue.http import Server
+from stilltrue.kafka import groups
+from stilltrue.local.cache import KAFKA_VERSION
+from stilltrue.local.redis import DEFAULTS
+from stilltrue.settings import Settings, variable
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+CHART = DEPLOY / "helm" / "stilltrue"
+ALERTS, DASHBOARD = CHART / "files" / "alerts.yaml", CHART / "files" / "dashboard.json"
+MANUAL = ROOT / "docs" / "production.md"
+
+TOKEN = "a-token-of-some-length"
+REQUIRED = "--set=image.repository=example/stilltrue,kafka=kafka:9092,secret=settings"
+EVERYTHING = (
+    "--set=keda.enabled=true,keda.authenticationRef=auth,keda.stateLag=5000000,filesSecret=tls,"
+    "monitoring.podMonitor=true,monitoring.rules=true,monitoring.dashboard=true,"
+    "monitoring.labels.release=watch,prefix=p,env.STILLTRUE_KAFKA_TLS=true"
+)
+
+
+def rendered(helm, *values):
+    documents = yaml.safe_load_all(helm("template", "memory", CHART, *values))
+    return {document["kind"]: document for document in documents if document}
+
+
+def accepted(monkeypatch, env):
+    """The settings that a worker would read, once it has agreed to serve with them."""
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    Server(Settings.load(), host=None)  # it binds nothing until told to listen
+    return Settings.load()
+
+
+def test_compose_gives_workers_settings_that_they_accept(compose, monkeypatch):
+    file = f"--file={DEPLOY / 'compose.yaml'}"
+    services = yaml.safe_load(compose(file, "config", STILLTRUE_TOKEN=TOKEN))["services"]
+    worker = services["worker"]
+    assert accepted(monkeypatch, worker["environment"]).kafka == "kafka:9092"
+    assert (Path(worker["build"]["context"]) / worker["build"]["dockerfile"]).exists()
+    published = [port for service in services.values() for port in service.get("ports", ())]
+    assert {port["host_ip"] for port in published} == {"127.0.0.1"}
+    assert services["kafka"]["image"].endswith(KAFKA_VERSION)
+    flags = services["redis"]["command"][1:]
+    tested = {(f"--{name}", value) for name, value in DEFAULTS.items() if name != "bind"}
+    assert set(zip(flags[::2], flags[1::2], strict=True)) == tested
+
+
+def test_compose_has_no_default_token(compose):
+    file = f"--file={DEPLOY / 'compose.yaml'}"
+    assert "STILLTRUE_TOKEN" in compose(file, "config", succeeds=False)
+
+
+def test_the_image_is_not_root_and_copies_only_what_it_is_sent():
+    text = (DEPLOY / "Dockerfile").read_text()
+    assert int(re.search(r"^USER (\d+)", text, re.M)[1]) > 0
+    copied = {
+        name for line in re.findall(r"^COPY (\w.*) \S+$", text, re.M) for name in line.split()
+    }
+    sent = set(re.findall(r"^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.M))
+    assert copied == sent
+    assert all((ROOT / name).exists() for name in copied)
+
+
+@pytest.mark.parametrize("values", [[REQUIRED], [REQUIRED, EVERYTHING]], ids=["least", "most"])
+def test_the_chart_gives_workers_settings_that_they_accept(helm, monkeypatch, values):
+    helm("lint", "--strict", CHART, *values)
+    found = rendered(helm, *values)
+    pod = found["Deployment"]["spec"]["template"]
+    (worker,) = pod["spec"]["containers"]
+    secret = {"STILLTRUE_REDIS": "redis://r", "STILLTRUE_HTTP_TOKENS": json.dumps({TOKEN: "*"})}
+    env = {
+        one["name"]: one.get("value") or secret[one["valueFrom"]["secretKeyRef"]["key"]]
+        for one in worker["env"]
+    }
+    assert accepted(monkeypatch, env).http.endswith(f":{worker['ports'][0]['containerPort']}")
+    assert worker["livenessProbe"]["httpGet"]["path"] == "/healthz"
+    assert worker["readinessProbe"]["httpGet"]["path"] == "/readyz"
+    assert found["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
+    assert (
+        found["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    )
+
+
+@pytest.mark.parametrize("value", ["image.repository", "kafka", "secret"])
+def test_the_chart_names_a_missing_value(helm, value):
+    assert f"`{value}`" in helm("template", CHART, REQUIRED, f"--set={value}=", succeeds=False)
+
+
+def test_keda_watches_the_groups_that_workers_commit_to(helm):
+    found = rendered(helm, REQUIRED, EVERYTHING)
+    scaler = found["ScaledObject"]["spec"]
+    assert scaler["scaleTargetRef"]["name"] == found["Deployment"]["metadata"]["name"]
+    assert "replicas" not in found["Deployment"]["spec"]
+    triggers = [trigger["metadata"] for trigger in scaler["triggers"]]
+    assert {one["consumerGroup"]: one["lagThreshold"] for one in triggers} == {
+        f"p.{groups.STATE}": "5000000",
+        f"p.{groups.REQUESTS}": "2000",
+    }
+
+
+def test_the_chart_carries_the_alerts_and_the_dashboard_unchanged(helm):
+    found = rendered(helm, REQUIRED, EVERYTHING)
+    assert found["PrometheusRule"]["spec"] == yaml.safe_load(ALERTS.read_text())
+    assert found["PrometheusRule"]["metadata"]["labels"]["release"] == "watch"
+    assert found["ConfigMap"]["data"]["stilltrue.json"] == DASHBOARD.read_text()
+
+
+def test_each_alert_fires_on_its_cause(promtool):
+    promtool("check", "rules", ALERTS)
+    promtool("test", "rules", Path(__file__).with_name("alerts_test.yaml"))
+
+
+def test_the_dashboards_queries_parse(promtool, tmp_path):
+    panels = json.loads(DASHBOARD.read_text().replace("$__rate_interval", "5m"))["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"query{n}", "expr": query} for n, query in enumerate(queries)]
+    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "g", "rules": rules}]}))
+    assert f"{len(queries)} rules found" in promtool("check", "rules", tmp_path / "rules.yaml")
+
+
+def test_the_metrics_pass_prometheus_lint(promtool):
+    promtool("check", "metrics", stdin=generate_latest(metrics.REGISTRY).decode())
+
+
+def test_the_metrics_that_are_named_are_those_that_exist():
+    declared = set(
+        re.findall(r"# TYPE (stilltrue_\w+)", generate_latest(metrics.REGISTRY).decode())
+    )
+
+    def named(path):
+        return {n.removesuffix("_bucket") for n in re.findall(r"stilltrue_\w+", path.read_text())}
+
+    assert named(ALERTS) <= declared
+    assert named(DASHBOARD) == named(MANUAL) == declared
+
+
+def test_the_settings_that_are_named_exist():
+    files = [MANUAL, ROOT / "docs" / "http.md", *filter(Path.is_file, DEPLOY.rglob("*"))]
+    named = {name for file in files for name in re.findall(r"STILLTRUE_\w+", file.read_text())}
+    assert named <= set(map(variable, [*Settings.__struct_fields__, "log_level"]))
+
+
+def test_the_manual_lists_every_alert():
+    pattern = re.compile(r"Stilltrue[A-Z]\w+")
+    assert set(pattern.findall(MANUAL.read_text())) == set(pattern.findall(ALERTS.read_text()))
