@@ -63,8 +63,12 @@ class Load:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=bool(failed))
 
-    async def progress(self):
+    async def progress(self, times=1):
         """Wait until each counter has had an answer to a request sent after this call."""
+        for _ in range(times):
+            await self._progress()
+
+    async def _progress(self):
         before = dict(self._last)
         await until(lambda: all(self._last.get(t) != before.get(t) for t in self.counts), 170)
         asked = list(self._last.values())

@@ -1,6 +1,7 @@
 """`python -m tests.faults.soak [--faults N] [--seed S]`: overlapping faults under load.
 
-The workers run with their own timings, so a death costs a whole session.
+The workers run with their own timings, so a death costs a whole session. Afterwards come the tests
+that are too slow for `make test`.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import asyncio
 import logging
 import random
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -64,6 +66,8 @@ def main():
     if not asyncio.run(soak(folder, options.faults, options.seed)):
         sys.exit(1)
     shutil.rmtree(folder)
+    slow = Path(__file__).parent.glob("slow_*.py")
+    sys.exit(subprocess.run([sys.executable, "-m", "pytest", "-q", *slow], check=False).returncode)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,19 @@
-"""Redis Cluster, Sentinel, and a Kafka of three brokers, each hurt under load."""
+"""Redis Cluster and Sentinel, each hurt under load."""
 
 import asyncio
-from contextlib import ExitStack
 
 import pytest
 from redis.asyncio import Redis
 
 from stilltrue import admin
-from stilltrue.kafka import topics
-from stilltrue.local import KafkaServer, free_port
-from tests.faults.crew import KAFKA_CONFIG
+from stilltrue.local import free_port
+from stilltrue_resolver.store.base import Unusable
+from stilltrue_resolver.store.redis import RedisStore
 from tests.faults.load import Load
 from tests.faults.servers import PURGE, RIGHTS, SentinelServer, back_up, in_sync, redis_cli, restore
 from tests.waiting import until
 
 SLOTS = 16_384
-
-
-async def spell(load):
-    for _ in range(3):
-        await load.progress()
 
 
 async def cluster_of(nodes):
@@ -61,17 +55,17 @@ async def test_a_redis_cluster_reshards_and_one_node_goes_backwards(crew, new_re
     crew.redis = nodes[0].url.replace("//", "//ida:secret@")
     await crew.start(workers=2)
     async with Load(crew, counters=12) as load:
-        await spell(load)
+        await load.progress(3)
         shards = await clients[0].keys("*:offsets")
         assert len(shards) in (5, 6)
         for key in shards:
             slot = await clients[0].execute_command("CLUSTER KEYSLOT", key)
             await move_slot(slot, *clients[:2], nodes[1].port, lambda: asyncio.sleep(0.02))
-        await spell(load)
+        await load.progress(3)
         backup = await back_up(nodes[1])
-        await spell(load)
+        await load.progress(3)
         await restore(nodes[1], backup)
-        await spell(load)
+        await load.progress(3)
     assert (await load.verdict()).problems == {}
     assert len(crew.living) == 2
     async with admin.connect(crew.settings) as servers:
@@ -101,49 +95,18 @@ async def test_sentinel_fails_over_to_a_replica_that_lags(crew, new_redis):
         crew.redis = f"redis+sentinel://:secret@{hosts}/main?sentinel_password=other-secret"
         await crew.start()
         async with Load(crew) as load:
-            await spell(load)
+            await load.progress(3)
             await client.config_set("masterauth", "no longer")
             await client.client_kill_filter(_type="master")
-            await spell(load)
+            await load.progress(3)
             primary.kill()
-            await spell(load)
+            await load.progress(3)
         assert (await load.verdict()).problems == {}
         assert (await client.info("replication"))["role"] == "master"
     assert "secret" not in crew.workers[0].output()
-
-
-@pytest.fixture
-def brokers(tmp_path):
-    """The first is also the controller."""
-    ports, controller = [free_port() for _ in range(3)], f"127.0.0.1:{free_port()}"
-    shared = KAFKA_CONFIG | {"controller.quorum.voters": f"1@{controller}"}
-    shared["offsets.topic.replication.factor"] = "3"
-    with ExitStack() as undo:
-        servers = []
-        for node, port in enumerate(ports, 1):
-            config = {"node.id": str(node), "listeners": f"PLAINTEXT://127.0.0.1:{port}"}
-            if node == 1:
-                config["listeners"] += f",CONTROLLER://{controller}"
-            else:
-                config["process.roles"] = "broker"
-            servers.append(KafkaServer(tmp_path / f"kafka-{node}", port, config=shared | config))
-            undo.callback(servers[-1].kill)
-            servers[-1].launch()
-        for server in servers:
-            server.wait_until_ready()
-        yield servers
-
-
-async def test_three_brokers_lose_one(crew, brokers):
-    crew.kafka, crew.partitions = ",".join(broker.address for broker in brokers), 3
-    await crew.start(workers=2)
-    for name, config in (await topics.configs(crew.settings)).items():
-        (topic,) = await crew.admin.describe_topics([name])
-        assert {len(partition["replicas"]) for partition in topic["partitions"]} == {3}
-        assert config["min.insync.replicas"] == "2"
-    async with Load(crew) as load:
-        await spell(load)
-        brokers[1].kill()
-        await spell(load)
-    assert (await load.verdict()).problems == {}
-    assert len(crew.living) == 2
+    for right, wrong in ((":secret@", ":not-it@"), ("=other-secret", "=not-it")):
+        store = RedisStore(crew.redis.replace(right, wrong), crew.prefix)
+        with pytest.raises(Unusable, match="Redis refused this user") as refusal:
+            await store.settings()
+        assert "secret" not in str(refusal.value) and "not-it" not in str(refusal.value)
+        await store.close()

@@ -5,10 +5,12 @@ import json
 
 import psutil
 
+from stilltrue_resolver.store.base import SHARDS
 from tests.faults.crew import Crew, exited, logged
 from tests.faults.load import numbered
 from tests.faults.servers import frozen
 from tests.messages import recall
+from tests.waiting import until
 
 
 async def test_a_worker_waits_for_servers_that_are_absent_at_its_start(crew, kafka, redis):
@@ -84,3 +86,23 @@ async def test_requests_beyond_the_bound_wait_in_kafka(crew):
         assert memory().rss - before < 50_000_000  # half of what is waiting
     results = [await crew.result(n) for n in range(200)]
     assert {tuple(result["promoted"]) for result in results} == {("m1",)}
+
+
+async def test_a_full_redis_still_answers_and_repeats_no_dead_letter(crew, redis_client):
+    await crew.start()
+    await crew.send("writes", numbered("t", 1))
+    await crew.quiet()
+    await redis_client.config_set("maxmemory", 1)
+    await crew.send("writes", b"not JSON", numbered("t", 2), partition=0)
+
+    async def tried_often():
+        refusals = (await redis_client.info("errorstats")).get("errorstat_OOM", {})
+        return refusals.get("count", 0) > 10 * SHARDS
+
+    await until(tried_often)
+    request = recall(numbered("t", 0), tenant="t")
+    assert (await crew.ask(request | {"consistency": "eventual"}))["promoted"] == ["m1"]
+    await redis_client.config_set("maxmemory", 0)
+    assert (await crew.ask(request))["promoted"] == ["m2"]
+    await crew.quiet()
+    assert len(crew.seen["dead-letters"]) == 1

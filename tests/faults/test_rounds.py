@@ -42,6 +42,5 @@ async def test_the_check_catches_a_skipped_barrier(crew):
     crew.plants += ("no_barrier", "slow_applier")
     await crew.start()
     async with Load(crew) as load:
-        for _ in range(5):
-            await load.progress()
+        await load.progress(5)
     assert any("stale:" in wrong for wrong in (await load.verdict()).wrong_answers)

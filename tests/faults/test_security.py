@@ -51,8 +51,7 @@ async def test_workers_serve_over_every_kind_of_connection(crew, kafka, secure_r
     await crew.listen()
     await until(lambda: crew.groups_have(4))
     async with Load(crew) as load:
-        for _ in range(5):
-            await load.progress()
+        await load.progress(5)
     assert (await load.verdict()).problems == {}
     assert len(crew.living) == 4
     assert not [s for worker in crew.workers for s in SECRETS if s in worker.output()]

@@ -48,8 +48,9 @@ async def peak_memory(crew):
     """Of a worker that starts on a backlog of 500 MB."""
     for worker in crew.living:
         worker.kill()
-    for _ in range(100):
-        await crew.send("writes", *(record(n, 1, "x" * 50_000, tenant="large") for n in range(100)))
+    for first in range(0, 10_000, 100):
+        ids = range(first, first + 100)
+        await crew.send("writes", *(record(n, 1, "x" * 50_000, tenant="large") for n in ids))
     memory = psutil.Process(crew.launch().pid).memory_info
     applied, peak = asyncio.create_task(crew.quiet()), 0
     while not (await asyncio.wait([applied], timeout=0.02))[0]:
@@ -74,7 +75,8 @@ async def main(folder):
             for hung in ([], [foe.redis], [foe.kafka], [foe.redis, foe.kafka]):
                 names = " and ".join(server.name for server in hung) or "nothing"
                 await report(f"from SIGTERM to exit, with {names} hung", shutdown(crew, hung))
-        print(f"{await peak_memory(crew) / 1e6:5.0f} MB at most, on a backlog of 500 MB")
+    async with nemesis(folder / "backlog", random.Random(), plants=()) as foe:
+        print(f"{await peak_memory(foe.crew) / 1e6:5.0f} MB at most, on a backlog of 500 MB")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ class Applier(Loop):
         self._assignment = 0
         self._topics: dict[str, Topic] = {}
         self._positions: Positions = {}  # as stored
+        self._aside: set[tuple[str, int]] = set()  # dead letters whose offsets are not yet stored
         self._progress = Progress()
         self._next_upkeep = 0.0
 
@@ -134,11 +135,18 @@ class Applier(Loop):
                     writes.append(read(record.value, from_ms(record.timestamp), record.offset))
                 except Refused as refusal:
                     refused.append(Refusal(partition, record, refusal))
-        if refused:  # first, since they are gone once the offsets move
-            await set_aside(self._kafka, self._engine.intake, refused)
+        await self._set_aside(refused)  # first, since they are gone once the offsets move
         await self._engine.apply(writes, fence, self._named(moved))
+        self._aside -= {(name, at) for name, at in self._aside if at < fence.lowest(name)}
         for partition in moved.keys() & batch.keys():
             metrics.APPLIED.labels(partition[0].rpartition(".")[2]).inc(len(batch[partition]))
+
+    async def _set_aside(self, refused: list[Refusal]) -> None:
+        """Once, however often an outage makes the batch come again."""
+        places = {(self._name(one.partition), one.record.offset): one for one in refused}
+        if new := [one for place, one in places.items() if place not in self._aside]:
+            await set_aside(self._kafka, self._engine.intake, new)
+            self._aside |= places.keys()
 
     async def _upkeep(self, consumer: Consumer, fence: Fence) -> bool:
         """Whether Redis and the topics are still as this worker knows them, even while idle."""
@@ -155,4 +163,7 @@ class Applier(Loop):
         return fence.agrees_with(stored, positions) and not stored.is_behind(fence)
 
     def _named(self, positions: Positions) -> Offsets:
-        return {self._topics[topic].partition(n): at for (topic, n), at in positions.items()}
+        return {self._name(partition): at for partition, at in positions.items()}
+
+    def _name(self, partition: Partition) -> str:
+        return self._topics[partition[0]].partition(partition[1])
