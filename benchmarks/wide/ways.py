@@ -111,8 +111,11 @@ class Client(Way):
         return self.st.tenant(body["tenant"])
 
     def _connect(self, client):
-        self.st = client(self.run.settings.kafka, prefix=self.run.settings.prefix, timeout=PATIENCE)
+        self.st = client(self._address(), prefix=self.run.settings.prefix, timeout=PATIENCE)
         return self.st.tenant("warm-up").current(["m"])
+
+    def _address(self):
+        return self.run.settings.kafka
 
 
 class AsyncClient(Client):
@@ -130,6 +133,15 @@ class AsyncClient(Client):
         for n in range(0, len(calls), self._AT_ONCE):
             results += await asyncio.gather(*(method(*c) for c in calls[n : n + self._AT_ONCE]))
         return [as_result(plan, result) for result in results]
+
+
+class Http(AsyncClient):
+    """The async client, at a worker's URL."""
+
+    name = "HTTP"
+
+    def _address(self):
+        return f"http://{self.run.http}"
 
 
 class SyncClient(Client):
@@ -211,4 +223,10 @@ def _flags(body, *names):
     return [f"--{name.replace('_', '-')}={body[name]}" for name in names if name in body]
 
 
-WAYS = {"topics": Topics, "async": AsyncClient, "sync": SyncClient, "cli": CommandLine}
+WAYS = {
+    "topics": Topics,
+    "async": AsyncClient,
+    "sync": SyncClient,
+    "http": Http,
+    "cli": CommandLine,
+}
