@@ -12,7 +12,7 @@ from tests.waiting import until
 
 PRIVATE = [
     (method, path)
-    for path, operations in openapi.document()["paths"].items()
+    for path, operations in openapi.document(has_tokens=True)["paths"].items()
     for method in operations
     if path.startswith("/v1/")
 ]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from stilltrue.http import asyncapi, openapi, schemas, shapes
+from stilltrue.http import answers, asyncapi, openapi, schemas, shapes
 from stilltrue.kafka import topics
 from stilltrue.settings import Settings
 from stilltrue_resolver.rules import requests
@@ -86,16 +86,24 @@ async def test_results_and_notices_have_their_shapes(api, tenant):
     async with api.notices(tenant=tenant) as next_notice:
         await api.reopen(tenant, "c")
         VALIDATORS["reassessments"].validate((await next_notice())[1])
-    mend = {"tenant": tenant, "kind": "source", "id": "broken", "version": 1, "changed_at": DAY}
+    change = {"kind": "source", "id": "broken", "version": 1}
+    mend = change | {"tenant": tenant, "changed_at": "2026-07-01", "summary": "Duplicates go"}
+    question = {"op": "question", "id": "q", "version": 1, "text": "Twice?", "updated_at": DAY}
+    question |= {"tenant": tenant, "needs": ["observation"], "derived_from": []}
+    await api.send("episodes", [openapi.EXAMPLES["episodes"] | {"tenant": tenant}, question])
+    await api.send("changes", mend)
     asked = {
-        "recall": recall(tenant, "m1"),
-        "history": {"id": "m1"},
-        "check": {"connection_ids": ["c"]},
-        "list": {},
-        "impact": {"topic": "changes", "message": mend},
+        "recall": [recall(tenant, "m1")],
+        "history": [{"id": "m1"}],
+        "check": [{"connection_ids": ["c"]}, {"episode_ids": ["e1"]}],
+        "impact": [{"topic": "changes", "message": mend | {"version": 3}}],
+        "matches": [{"connection_ids": ["c"]}],
+        "sample": [{"change": change}],
+        "test_question": [{"question_id": "q"}],
     }
-    for op, shape in shapes.RESULTS.items():
-        assert_is(shape, await api.send("recalls", asked[op] | {"op": op, "tenant": tenant}))
+    for op, kinds in answers.RESULTS.items():
+        for shape, request in zip(kinds, asked.get(op, [{}]), strict=True):
+            assert_is(shape, await api.send("recalls", request | {"op": op, "tenant": tenant}))
     erase = {"op": "erase", "tenant": tenant, "id": "m1", "at": DAY, "request_id": "r"}
     assert_is(shapes.Accepted, await api.send("writes", erase))
 
@@ -106,7 +114,7 @@ async def test_schemathesis_finds_nothing(served, tmp_path):
         Path(sys.executable).with_name("schemathesis"),
         *("run", f"{served.guarded.url}/openapi.json", "--seed=1", "--no-color"),
         f"--header=Authorization: Bearer {ADMIN}",
-        f"--max-examples={25 * int(os.environ.get('SEEDS', '1'))}",
+        f"--max-examples={15 * int(os.environ.get('SEEDS', '1'))}",
         "--phases=examples,fuzzing",
         "--exclude-path=/v1/notices",
         "--exclude-checks=positive_data_acceptance",

@@ -51,7 +51,7 @@ async def more_to_see(settings: Settings) -> str:
             depends_on=[_pin("connection", runbook), _pin("record", where), policy.premise()],
         )
         for _ in range(3):
-            await acme.reused("runbook")
+            await acme.ledger.reused("runbook")
         undated = b'{"tenant":"acme","id":"d3","content":"Exports go by post"}'
         await st.courier.link.send([Envelope("writes", b"acme", undated, int(time() * 1_000))])
     return "#connection?tenant=acme&id=reply"

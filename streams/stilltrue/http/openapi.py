@@ -50,12 +50,12 @@ EXAMPLES: dict[str, Json] = {
 }
 
 
-def document() -> Json:
+def document(has_tokens: bool) -> Json:
     paths = _Paths()
     return {
         "openapi": "3.1.0",
         "info": info(),
-        "security": [{"token": []}],
+        "security": [{"token": []}] if has_tokens else [],
         "paths": {f"/v1/{topic}": {"post": paths.post(topic)} for topic in INPUTS} | paths.gets(),
         "components": {
             "schemas": paths.catalogue.named,
@@ -87,7 +87,7 @@ class _Paths:
             )
         message = self.catalogue.of_topic(topic)
         either = {"anyOf": [message, {"type": "array", "items": message, "maxItems": most}]}
-        content = _json(either, example={"tenant": "alice"} | EXAMPLES[topic])
+        content = _json(either, example={"tenant": "acme"} | EXAMPLES[topic])
         return operation | {"requestBody": {"required": True, "content": content}}
 
     def gets(self) -> Json:

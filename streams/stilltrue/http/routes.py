@@ -64,7 +64,7 @@ def application(host: Host, servers: Servers, tokens: Tokens) -> web.Application
             web.get("/healthz", operating.health),
             web.get("/readyz", operating.readiness),
             web.get("/metrics", metrics),
-            _document("/openapi.json", openapi.document),
+            _document("/openapi.json", partial(openapi.document, bool(tokens))),
             _document("/asyncapi.json", asyncapi.document),
             *(_document(f"/schemas/{t}.json", partial(schemas.alone, t)) for t in schemas.TOPICS),
             *_console(),

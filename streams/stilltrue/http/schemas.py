@@ -9,6 +9,7 @@ from stilltrue_resolver.rules.episodes import messages as episodes
 
 from ..client.answers import Json, Notice
 from . import shapes
+from .answers import ANY_RESULT, RECEIPT_PAGE, RESULTS
 
 COMPONENTS = "#/components/schemas/"
 
@@ -58,9 +59,10 @@ INPUTS = {
         for op, type in requests.message_types().items()
     ],
 }
-ANSWERS = [*dict.fromkeys(shapes.RESULTS.values()), shapes.Result, shapes.Failure]
+_RESULTS = (one for op in requests.message_types() for one in RESULTS.get(op, [ANY_RESULT]))
+ANSWERS = [*dict.fromkeys(_RESULTS), shapes.Failure]
 OUTPUTS: dict[str, list[Any]] = {
-    "results": [*ANSWERS, shapes.ReceiptPage],
+    "results": [*ANSWERS, RECEIPT_PAGE],
     "reassessments": [Notice],
 }
 TOPICS = (*INPUTS, *OUTPUTS)

@@ -1,13 +1,13 @@
-"""What the API takes in a query, and what it returns. The documents are made from these."""
+"""What the API takes in a query, and what it returns besides results."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from stilltrue_resolver.rules import limits
 
 from ..admin import Letter, Status
-from ..client.answers import Checked, Impact, Json, Recall, Receipt
+from .answers import RECEIPT_PAGE
 
 Tenant = Annotated[str, Meta(min_length=1, description="Only this tenant's.")]
 
@@ -40,55 +40,9 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     """That of a request repeats its id and tenant, where those can be read."""
 
     request_id: str | int | None = None
-    tenant: str | int | None = None
+    tenant: str | int | bool | None = None
     status: Literal["error"]
     error: Problem
-
-
-class Result(Struct):
-    """What every result has. Those about episodes and the ledger are not described further."""
-
-    request_id: str | int
-    tenant: str | int
-    status: Literal["ok"]
-
-
-class RecallResult(Recall, kw_only=True):
-    request_id: str | int
-    tenant: str | int
-    status: Literal["ok"]
-    memories: list[Json]
-
-
-class HistoryResult(Result):
-    versions: list[Json]
-    cursor: str | None
-
-
-class ConnectionsResult(Result):
-    connections: list[Checked]
-    cursor: str | None = None
-
-
-class ImpactResult(Result):
-    connections: list[Impact]
-
-
-class ReceiptPage(Receipt, kw_only=True):
-    request_id: str | int
-    tenant: str | int
-    status: Literal["ok"]
-    page: int
-    more: bool
-
-
-RESULTS: dict[str, Any] = {
-    "recall": RecallResult,
-    "history": HistoryResult,
-    "check": ConnectionsResult,
-    "list": ConnectionsResult,
-    "impact": ImpactResult,
-}
 
 
 class Accepted(Struct, omit_defaults=True):
@@ -96,7 +50,7 @@ class Accepted(Struct, omit_defaults=True):
 
     status: Literal["ok"]
     accepted: int
-    receipts: list[ReceiptPage] = []
+    receipts: list[RECEIPT_PAGE] = []
 
 
 class Healthy(Struct):
