@@ -25,7 +25,9 @@ def blocks(page, language):
     return fenced
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md", "docs/client.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/quickstart.md", "docs/client.md", "docs/episodes.md"]
+)
 async def test_the_python_on_a_page_runs(own, page):
     program = "\n".join(text for _, text in blocks(page, "python"))
     process = own.launch(command=[sys.executable, "-c", program], STILLTRUE_KAFKA="memory://")
@@ -44,9 +46,10 @@ async def test_the_commands_on_a_page_print_what_it_shows(deployment, page):
             assert (await shell.communicate())[0].decode().split() == shown.split()
 
 
-async def test_the_messages_in_the_reference_give_what_it_shows():
+@pytest.mark.parametrize("page", ["docs/messages.md", "docs/episodes.md"])
+async def test_the_messages_in_the_reference_give_what_it_shows(page):
     rig, last = Rig(MemoryStore()), None
-    for role, text in blocks("docs/messages.md", "json"):
+    for role, text in blocks(page, "json"):
         if role in ("notice", "result"):
             assert json.loads(text).items() <= last.items()
             continue

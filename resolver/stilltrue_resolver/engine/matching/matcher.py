@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_FILE = 100  # subjects in one step
+_FILE = 50  # subjects in one step
 _COMPARE = 16  # changes in one step
-_COMMIT = 100  # subjects or tenants in one commit
+_COMMIT = 25  # subjects or tenants in one commit, which recalls wait behind
 
 
 class Matcher:
@@ -48,6 +48,7 @@ class Matcher:
         self, claimed: Iterable[Place], aside: Callable[[Awaitable[None]], None] | None
     ) -> None:
         """Tenants take turns, one at a time, beside the rest of the work owed."""
+        self._model.forget_words()
         await self.shelf.drop_stale()
         self._waiting |= dict.fromkeys(claimed)
         if self._waiting and not self._working:

@@ -17,10 +17,14 @@ _PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
 _FILES = ("onnx/model.onnx", "tokenizer.json")
 _TOKENS = 256
 _RETRY = 60  # seconds
+WORDS_KEPT = 5  # seconds
 
 
 class Embedder:
     """Blocks, so it belongs in a thread."""
+
+    compiled: Any = None  # the tokenizer in use, which caches the words that it has seen
+    _compiled_at = 0.0
 
     def __init__(self, weights: Path, vocabulary: Path) -> None:
         import onnxruntime
@@ -31,7 +35,7 @@ class Embedder:
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         tokenizer = Tokenizer.from_file(str(vocabulary))
         tokenizer.padding, tokenizer.truncation = None, Truncation(_TOKENS)
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer = tokenizer
         self.name = _fingerprint(weights) + _fingerprint(vocabulary)
         self._size = len(self._mean("A model that cannot run fails here."))
 
@@ -43,11 +47,19 @@ class Embedder:
         blend = sum((v / np.linalg.norm(v) for v in vectors), np.zeros(self._size))
         return bytes(np.rint(blend * 127 / (np.abs(blend).max() or 1)).astype(np.int8))
 
+    def forget_words(self) -> None:
+        """One of them may have been erased. Compiling takes too long to do it for every text."""
+        if monotonic() - self._compiled_at >= WORDS_KEPT:
+            self.compiled = None
+
     def _mean(self, text: str) -> Any:
         """Of its tokens. Each text runs alone, so that no neighbour can change its vector."""
         import numpy as np
 
-        tokens = self._tokenizer.encode(text)
+        if (compiled := self.compiled) is None:
+            self._compiled_at = monotonic()
+            compiled = self.compiled = self._tokenizer.compile()
+        tokens = compiled.encode(text)
         given = {
             "input_ids": tokens.ids,
             "attention_mask": tokens.attention_mask,
@@ -63,6 +75,7 @@ class Model:
     def __init__(self, source: str = OFF) -> None:
         self._source = source
         self._next_try = 0.0
+        self._loaded: Embedder | None = None
 
     def problem(self) -> str | None:
         """What can be told to be wrong without loading it."""
@@ -81,11 +94,15 @@ class Model:
             return None
         source = DEFAULT if self._source == AUTO else self._source
         try:
-            return _load(source)
+            self._loaded = _load(source)
         except Exception as error:  # the hub and the runtime each raise their own kinds
             log.warning("Cannot load the model %s, so only words are matched: %s", source, error)
             self._next_try = monotonic() + _RETRY
-            return None
+        return self._loaded
+
+    def forget_words(self) -> None:
+        if self._loaded:
+            self._loaded.forget_words()
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from .. import limits, names, sources, times
+from .. import limits, names, sources
 from ..identity import key_of
 from ..messages import ChangeMessage
 from ..rows import Version
@@ -23,9 +23,6 @@ class Summary(Struct, frozen=True, gc=False):
     change: bytes
     instant: Instant
     text: str
-
-    def as_json(self) -> dict[str, Any]:
-        return as_json(self.change) | {"changed_at": times.spell(self.instant)}
 
 
 def named(given: ChangeName) -> bytes:

@@ -132,11 +132,10 @@ def _findings(table: Table, name: bytes) -> Json:
     shown = []
     if wording := subjects.wording(table, name):
         own = " ".join(f"{topic.text} {topic.focus}" for topic in wording.topics)
-        for change, match in reversed(matches.of(table, name).items()):
-            if summary := changes.summary(table, change):
-                found = matches.as_json(change, match)
-                found["why"]["shared_words"] = words.shared(own, summary.text)
-                shown.append(found | {"summary": summary.text})
+        for summary, match in matches.standing(table, name):
+            found = matches.as_json(summary.change, match)
+            found["why"]["shared_words"] = words.shared(own, summary.text)
+            shown.append(found | {"summary": summary.text})
     feedback = [
         {"change": changes.as_json(change), "verdict": s.verdict, "grounds": s.grounds, "at": s.at}
         for change, s in notes.read(table, name, notes.FEEDBACK, FeedbackMessage).items()

@@ -192,6 +192,6 @@ def _shared_figures(table: Table, name: bytes, editions: list[Version]) -> dict[
     kept = (*editions, *notes.standing(table, name, b"").values())
     return {
         **Counter(_VERDICTS[one.verdict] for one in feedback),
-        "matches": len(matches.of(table, name)),
+        "matches": len(matches.standing(table, name)),
         "text_bytes": sum(len(one.body or b"") for one in kept),
     }

@@ -6,12 +6,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import limits, names, results, values
+from .. import limits, names, results, times, values
 from ..identity import Key, digest
 from ..table import Reading, Table
 from ..times import Instant
 from ..work import REASSESSMENTS, Outgoing, Send
-from . import notes, places, subjects
+from . import changes, notes, places, subjects
 from .changes import Summary
 from .messages import JudgeMessage
 from .subjects import ANYONE, Wording
@@ -56,6 +56,12 @@ _decode = msgspec.msgpack.Decoder(dict[bytes, Match]).decode
 def of(table: Table, subject: bytes) -> dict[bytes, Match]:
     """By change."""
     return table.row(places.matches(subject), _decode, dict) or {}
+
+
+def standing(table: Table, subject: bytes) -> list[tuple[Summary, Match]]:
+    """Newest first, less the changes that were since erased, or hidden by the tenant's own."""
+    found = reversed(of(table, subject).items())
+    return [(one, match) for change, match in found if (one := changes.summary(table, change))]
 
 
 def subjects_of(table: Table, change: bytes) -> list[tuple[bytes, bytes]]:
@@ -118,7 +124,8 @@ def keep(table: Table, subject: bytes, kept: dict[bytes, Match]) -> None:
 
 
 def as_json(change: bytes, match: Match) -> dict[str, Any]:
-    return STANDING | {"change": Summary(change, match.instant, "").as_json(), "why": match.why()}
+    named = changes.as_json(change) | {"changed_at": times.spell(match.instant)}
+    return STANDING | {"change": named, "why": match.why()}
 
 
 def answer(table: Table, episode: bytes, question: bytes, label: Key) -> str | None:

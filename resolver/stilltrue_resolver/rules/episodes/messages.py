@@ -166,7 +166,7 @@ class MatchesMessage(Inquiry, kw_only=True):
 
 class SampleMessage(Inquiry, kw_only=True):
     change: ChangeName
-    size: Annotated[int, Meta(ge=1, le=50)] = 20  # the largest episodes still fit one result
+    size: Annotated[int, Meta(ge=1, le=50)] = 20
     seed: int = 0
 
 

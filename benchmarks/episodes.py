@@ -1,0 +1,194 @@
+"""One change against many open episodes, beside a Python loop. docs/episodes.md has the method.
+
+python -m benchmarks.episodes [--episodes N]
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import random
+import sys
+from functools import cache
+from pathlib import Path
+from statistics import median
+from struct import unpack
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+
+from stilltrue.local import RedisServer, free_port
+from stilltrue.settings import Settings
+from stilltrue_resolver.engine import Drain, Engine
+from stilltrue_resolver.engine.matching import Model, entries
+from stilltrue_resolver.engine.matching.blocks import search
+from stilltrue_resolver.engine.matching.model import Embedder
+from stilltrue_resolver.rules import limits, names, requests
+from stilltrue_resolver.rules.episodes import catalogue, places, scoring
+from stilltrue_resolver.rules.episodes.subjects import Topic
+from stilltrue_resolver.rules.times import FOREVER
+from stilltrue_resolver.store.base import Read, shard_of
+from stilltrue_resolver.store.redis import RedisStore
+
+from . import report
+from .relevance import halves
+
+TENANT = "acme"
+PLACE = shard_of(TENANT), TENANT
+GROUPS = [group for half in halves() for group in half]
+REPEATS = 5
+
+
+class Blender(Embedder):
+    """Adds up the model's vectors of whole sentences: 100,000 texts would take it 20 minutes."""
+
+    def __init__(self, real):
+        self.name, self._size, self._sentence = real.name, real._size, cache(real._mean)
+
+    def _mean(self, text):
+        return sum(map(self._sentence, text.replace("? ", "?. ").split(". ")))
+
+    def load(self):
+        return self
+
+
+def episode(number, rng):
+    observation, question = rng.choice(GROUPS)[0][2:].split(" | ")
+    return {
+        "id": number,
+        "observation": ". ".join([observation, *(rng.choice(GROUPS)[4][2:] for _ in range(2))]),
+        "open_questions": [question],
+        "purpose": "benchmark",
+        "updated_at": "2025-01-01",
+        "expires_at": "2100-01-01",
+    }
+
+
+def unpacked(passage):
+    """What a loop would keep at hand, so that it is timed on scoring alone."""
+    size = len(passage.terms) // 4
+    pairs = zip(
+        unpack(f"<{size}I", passage.terms), unpack(f"<{size}H", passage.weights), strict=True
+    )
+    vector = np.frombuffer(passage.vector, np.int8).astype(np.float32)
+    return dict(pairs), vector, math.sqrt(max(1, float(vector @ vector)))
+
+
+def loop(prepared, summary):
+    terms, query, query_norm = unpacked(summary)
+    found = {}
+    for name, label, weights, vector, norm in prepared:
+        weight = sum(weights.get(term, 0) for term in terms)
+        cosine = float(vector @ query) / (norm * query_norm) if query.size else None
+        if hit := scoring.hit(label, weight, cosine):
+            found.setdefault(name, []).append(hit)
+    return found
+
+
+def timed(call, *args):
+    began = perf_counter()
+    return call(*args), perf_counter() - began
+
+
+async def send(engine, topic, messages):
+    """Seconds until all the work is done. No episode asks for notices, so no log is needed."""
+    began = perf_counter()
+    read, now = engine.intake.readers[topic], engine.clock()
+    await engine.apply(read(json.dumps(m | {"tenant": TENANT}).encode(), now, 0) for m in messages)
+    while await Drain(engine, None).round():
+        pass
+    return perf_counter() - began
+
+
+async def recall_times(engine, work):
+    """Milliseconds for each recall that this engine answers until `work` is done."""
+    asked = {
+        "request_id": 1,
+        "tenant": TENANT,
+        "current_fact_resolver": {},
+        "candidates": [{"id": 1}],
+    }
+    request, times = requests.read(engine.intake, json.dumps(asked).encode()), []
+    while not work.done():
+        due = perf_counter() + 0.002
+        await asyncio.sleep(0.002)
+        await engine.answer([request])
+        times.append((perf_counter() - due) * 1e3)
+    return "median {:.1f} ms, 99th percentile {:.1f} ms".format(*np.percentile(times, [50, 99]))
+
+
+async def stored(store, count):
+    subjects = [names.timeline("episode", str(number)) for number in range(count)]
+    read = Read(TENANT, [places.entry(name) for name in subjects])
+    (rows,) = (await store.read({PLACE[0]: [read]}))[PLACE[0]].rows
+    found = zip(subjects, map(catalogue.decode_entry, rows), strict=True)
+    return [(name, one.label, *unpacked(one)) for name, entry in found for one in entry.passages]
+
+
+async def measure(store, count, embedder):
+    """The rows of the table."""
+    engine, rng, filing = Engine(store, Settings().intake(), model=embedder), random.Random(0), 0
+    for first in range(0, count, 1_000):
+        some = [episode(number, rng) for number in range(first, min(count, first + 1_000))]
+        filing += await send(engine, "episodes", some)
+    summaries = [group[1][2:] for group in GROUPS[: REPEATS + 1]]
+    change = {"kind": "source", "id": "manual", "changed_at": "2025-02-01"}
+    cold, *warm = [
+        await send(engine, "changes", [change | {"version": n, "summary": summary}])
+        for n, summary in enumerate(summaries)
+    ]
+
+    more = [change | {"version": f"{n}b", "summary": text} for n, text in enumerate(summaries)]
+    busy = await recall_times(engine, asyncio.create_task(send(engine, "changes", more)))
+    idle = await recall_times(engine, asyncio.create_task(asyncio.sleep(1)))
+
+    blocks = [block for _, block in engine.matcher.shelf.held[PLACE].values()]
+    prepared = await stored(store, count)
+    rows = [("filing every episode, less the model's time", f"{filing:.0f} s")]
+    for way, model in (("words", None), ("words or meaning", embedder)):
+        runs = []
+        for summary in (entries.passage(Topic("", text), model) for text in summaries[1:]):
+            found, fast = timed(search, blocks, summary, FOREVER, count)
+            expected, slow = timed(loop, prepared, summary)
+            if found != expected:
+                sys.exit("error: the search and the loop disagree")
+            runs.append((fast, slow, len(found)))
+        fast, slow, matches = map(median, zip(*runs, strict=True))
+        against = f"loop {slow * 1e3:.0f} ms: {slow / fast:.1f} times; the same {matches:,} matches"
+        rows.append((f"search by {way}", f"{fast * 1e3:.1f} ms; {against}"))
+    return [
+        *rows,
+        ("a change, until its matches are stored", f"{median(warm):.2f} s"),
+        ("the same, for a worker's first change", f"{cold:.2f} s"),
+        ("a recall meanwhile, without Kafka", busy),
+        ("the same, when idle", idle),
+    ]
+
+
+async def run(url, count):
+    real = Model("auto").load() or sys.exit("error: this needs the `semantic` extra")
+    store = RedisStore(url, "episodes")
+    try:
+        print(
+            report.table(
+                (f"{count:,} episodes", "measured"), await measure(store, count, Blender(real))
+            )
+        )
+    finally:
+        await store.close()
+    print(f"\n{report.machine(1)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.episodes", description=__doc__)
+    parser.add_argument("--episodes", type=int, default=limits.OPEN_EPISODES)
+    count = parser.parse_args().episodes
+    if not 500 <= count <= limits.OPEN_EPISODES:
+        parser.error(f"--episodes must be from 500 to {limits.OPEN_EPISODES:,}")
+    with TemporaryDirectory() as data, RedisServer(Path(data), free_port()) as redis:
+        asyncio.run(run(redis.url, count))
+
+
+if __name__ == "__main__":
+    main()

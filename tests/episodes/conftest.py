@@ -1,0 +1,17 @@
+import pytest
+
+from stilltrue_resolver.engine.matching import Model
+from tests.engine.conftest import store  # noqa: F401  (a fixture: memory, then Redis)
+from tests.episodes.desk import Desk
+
+
+@pytest.fixture
+def desk(store):  # noqa: F811
+    return Desk(store)
+
+
+@pytest.fixture(scope="session")
+def model():
+    found = Model("auto")
+    assert found.load(), "the tests need the `semantic` extra and its model"
+    return found

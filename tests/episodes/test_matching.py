@@ -1,0 +1,246 @@
+import asyncio
+import json
+import random
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+
+from benchmarks import episodes as benchmark
+from benchmarks import relevance
+from stilltrue import BadSettings
+from stilltrue.settings import Settings
+from stilltrue_resolver.engine import Drain
+from stilltrue_resolver.engine.matching import Model
+from stilltrue_resolver.engine.matching.model import DEFAULT
+from stilltrue_resolver.rules import limits
+from stilltrue_resolver.rules.episodes import scoring
+from stilltrue_resolver.store.memory import MemoryStore
+from tests.episodes.desk import (
+    IN_OTHER_WORDS,
+    NEAR_MISS,
+    QUESTION,
+    RELEVANT,
+    Desk,
+    edition,
+    episode,
+    feedback,
+    judge,
+    news,
+    note,
+    question,
+)
+from tests.messages import change, connection, date, on_source
+from tests.seeds import seeds
+from tests.waiting import until
+
+
+async def test_a_match_says_why_and_its_notice_holds_no_text(desk):
+    await desk.tell(episode(notify=True), episode("quiet"))
+    await desk.announce(news("7", NEAR_MISS, 9), news("8"))
+
+    (match,) = (await desk.check())["matches"]
+    assert match.pop("summary") == RELEVANT
+    assert match["why"].pop("shared_words") == ["destination", "confirm", "accepted"]
+    assert (match["why"]["by"], match["why"]["open_questions"]) == (["words"], [0])
+    (notice,) = await desk.notices()
+    assert notice == match | {"notice_id": notice["notice_id"], "tenant": "t", "episode_id": "e1"}
+    assert (notice["status"], notice["present_situation"]) == ("potentially_relevant", "unknown")
+    assert notice["change"] == edition("8") | {"changed_at": date(10)}
+    assert await desk.matched("quiet") == ["8"]
+
+    await desk.announce(news("8"), news("8", day=11))
+    await desk.tell(episode(day=3, notify=True, interpretation="Lost acknowledgements"))
+    assert await desk.notices() == []
+
+
+async def test_only_an_episodes_own_words_count(desk):
+    rejected = [{"interpretation": RELEVANT, "grounds": RELEVANT}]
+    tags = {"receiving_use": RELEVANT, "purpose": RELEVANT, "source_ref": RELEVANT}
+    await desk.tell(episode(open_questions=[], rejected=rejected, **tags))
+    await desk.announce(news("8"))
+    assert await desk.matched() == []
+    await desk.tell(note("correct", id="e1", correction=RELEVANT, grounds="Logs"))
+    assert await desk.matched() == ["8"]
+
+
+async def test_a_change_finds_the_episodes_dated_before_it_whichever_arrives_first(desk):
+    await desk.announce(news("8"))
+    await desk.tell(episode("before", 9), episode("after", 11))
+    assert [await desk.matched(id) for id in ("before", "after")] == [["8"], []]
+    await desk.tell(episode("before", 12, open_questions=["Who pays?"]))
+    assert await desk.matched("before") == []
+
+
+async def test_a_shared_change_reaches_each_tenant_that_has_no_such_source_of_its_own(desk):
+    tenants = [f"t{n}" for n in range(20)]
+    for tenant in tenants:
+        await desk.put("episodes", episode(notify=True), tenant=tenant)
+    await desk.announce(change("manual", "mine", 3), tenant="t0")
+    await desk.announce(news("8"), tenant="*")
+    await desk.announce(news("private") | {"id": "wiki"}, tenant="t1")
+    await desk.tell(episode(notify=True), tenant="late")
+    told = sorted((one["tenant"], one["change"]["version"]) for one in await desk.notices())
+    assert told == sorted([*((one, "8") for one in [*tenants[1:], "late"]), ("t1", "private")])
+
+    await desk.announce(change("manual", "mine", 3), tenant="t2")
+    assert (await desk.ask({"op": "stats", "tenant": "t2"}))["total"]["matches"] == 0
+
+
+async def test_a_connections_conditions_are_matched_and_it_is_left_as_it_was(desk):
+    conditions = {"destination": ["confirms accepted rows"], "limit": 1e99}
+    advice = connection("c1", 2, on_source("policy", "1"), conditions=conditions, notify=True)
+    await desk.tell(advice, connection("c2", 2, contribution=RELEVANT), topic="connections")
+    await desk.announce(change("policy", "1", 1), news("8"))
+    found = (await desk.ask({"op": "matches", "connection_ids": ["c1", "c2"]}))["connections"]
+    assert [(one["status"], len(one["matches"])) for one in found] == [("valid", 1), ("inspect", 0)]
+    (notice,) = await desk.notices()
+    assert (notice["connection_id"], notice["status"]) == ("c1", "potentially_relevant")
+    await desk.tell(note("close", id="c1"), topic="connections")
+    assert (await desk.ask({"op": "stats"}))["total"]["matches"] == 0
+
+
+async def test_beyond_the_cap_the_oldest_are_not_matched_and_stats_says_so(desk, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_EPISODES", 2)
+    await desk.tell(*(episode(day, day) for day in (1, 2, 3)))
+    await desk.announce(news("8"))
+    assert [await desk.matched(day) for day in (1, 2, 3)] == [[], ["8"], ["8"]]
+    assert (await desk.ask({"op": "stats"}))["over_cap"] == 1
+
+
+async def test_a_sample_is_seeded_and_holds_only_what_did_not_match(desk):
+    await desk.tell(*(episode(n, open_questions=[QUESTION] * (n < 10)) for n in range(130)))
+    await desk.tell(note("close", id=10), episode("hidden", audience="a", open_questions=[]))
+    await desk.announce(news("8"))
+
+    async def draw(**options):
+        found = await desk.ask({"op": "sample", "change": edition("8")} | options)
+        assert found["text_bytes"] > 100 * len(found["episodes"])
+        return found["scope"], [one["id"] for one in found["episodes"]]
+
+    assert await draw() == await draw(seed=0) != await draw(seed=1)
+    assert [(await draw(**o))[0] for o in ({}, {"audience": "a"})] == ["20 of 119", "20 of 120"]
+    drawn = {id for seed in range(20) for id in (await draw(seed=seed, size=50))[1]}
+    assert drawn == set(range(11, 130))
+
+
+def history(rng):
+    texts = [RELEVANT, NEAR_MISS, "Repeated manual compensation is no longer needed for success"]
+    days = iter(rng.sample(range(1, 32), 31))
+    messages = [("episodes", question(day=next(days)))]
+    messages += [("episodes", note("adopt", next(days), question_id="q", version="1"))]
+    for _ in range(28):
+        id, label, day = rng.choice("abc"), rng.choice("789"), next(days)
+        words = {"open_questions": rng.choice([[], [QUESTION]]), "notify": True}
+        choices = {
+            ("episodes", 6): episode(id, day, rng.choice(texts), **words),
+            ("episodes", 1): note(rng.choice(["close", "erase"]), day, id=id),
+            ("episodes", 2): note("correct", day, id=id, correction=rng.choice(texts), grounds="g"),
+            ("episodes", 3): judge(id, rng.choice(["yes", "yes", "no"]), day=day),
+            ("episodes", 4): feedback(id, label, rng.choice(["useful", "false_match"]), day),
+            ("changes", 7): news(label, rng.choice(texts), day, tenant="*"),
+            ("changes", 5): news(label, rng.choice(texts), day) | {"id": "wiki"},
+        }
+        (key,) = rng.choices(list(choices), [weight for _, weight in choices])
+        messages.append((key[0], choices[key]))
+    return [(topic, {"tenant": "t"} | body) for topic, body in messages]
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+async def test_any_order_and_any_repeats_give_the_same_answers(desk, seed):
+    rng, orderly = random.Random(seed), Desk(MemoryStore())
+    writes = [desk.decode(*message) for message in history(rng)]
+    await orderly.engine.apply(writes)
+    await orderly.drain()
+    writes = rng.sample(writes * 2, 2 * len(writes))
+
+    async def work(engine):
+        while writes:
+            await engine.apply([writes.pop()])
+            await Drain(engine, desk).round()
+
+    await asyncio.gather(*(work(desk.new_engine()) for _ in range(3)))
+    await desk.drain()
+    for op in ("episodes", "stats", "questions", "test_question"):
+        request = {"op": op} | ({"question_id": "q"} if op == "test_question" else {})
+        assert await desk.ask(request) == await orderly.ask(request)
+    told = [{one["notice_id"] for one in await each.notices()} for each in (desk, orderly)]
+    assert told[0] >= told[1]
+
+
+async def test_meaning_finds_what_shares_no_word_and_a_new_model_embeds_again(
+    desk, model, tmp_path
+):
+    await desk.tell(
+        episode(), episode("private", observation=None, source_ref="x", open_questions=[])
+    )
+    await desk.announce(news("7", NEAR_MISS, 9), news("8", IN_OTHER_WORDS))
+    assert await desk.matched() == []
+
+    desk.use(model)
+    await desk.announce(news("9", "Dark theme", 11))
+    (match,) = (await desk.check())["matches"]
+    assert (match["change"]["version"], match["why"]["by"]) == ("8", ["meaning"])
+    assert match["why"]["shared_words"] == await desk.matched("private") == []
+
+    (tmp_path / "model.onnx").symlink_to(hf_hub_download(DEFAULT, "onnx/model_quantized.onnx"))
+    shutil.copy(hf_hub_download(DEFAULT, "tokenizer.json"), tmp_path)
+    desk.use(Settings(embedding_model=str(tmp_path)).model())
+    await desk.announce(news("10", "Light theme", 12))
+    (again,) = (await desk.check())["matches"]
+    assert 0 < abs(again["why"]["meaning"] - match["why"]["meaning"]) < 0.05
+    assert model.load().name.encode() not in await desk.dump()
+
+
+async def test_a_model_that_will_not_load_leaves_matching_by_words(tmp_path, caplog):
+    with pytest.raises(BadSettings, match="EMBEDDING_MODEL must be a folder that has model"):
+        Settings(embedding_model=str(tmp_path)).model()
+    for name in ("model.onnx", "tokenizer.json"):
+        (tmp_path / name).write_text("broken")
+    desk = Desk(MemoryStore(), Settings(embedding_model=str(tmp_path)).model())
+    await desk.tell(episode())
+    await desk.announce(news("8"))
+    assert await desk.matched() == ["8"]
+    assert caplog.text.count("only words are matched") == 1
+
+
+async def test_requests_and_notices_go_on_while_the_model_is_busy():
+    entered, release, aside = threading.Event(), threading.Event(), []
+
+    class Slow(Model):
+        def load(self):
+            entered.set()
+            assert release.wait(60)
+
+    desk = Desk(MemoryStore(), Slow())
+    drain = Drain(desk.engine, desk, lambda work: aside.append(asyncio.ensure_future(work)))
+    await desk.put("episodes", episode())
+    await drain.round()
+    await until(entered.is_set)
+    await desk.put("connections", connection("c1", 2, on_source("manual", "7")))
+    await desk.put("changes", news("8"))
+    while await drain.round():
+        pass
+    assert [one["status"] for one in desk.sent["reassessments"]] == ["reopened"]
+    assert (await desk.ask({"op": "episodes"}))["pending"]
+    release.set()
+    await asyncio.gather(*aside)
+    await desk.drain()
+    assert (await desk.matched(), (await desk.ask({"op": "episodes"}))["pending"]) == (["8"], False)
+
+
+def test_the_manual_gives_the_figures_that_the_thresholds_give(model):
+    manual = (Path(__file__).parents[2] / "docs" / "episodes.md").read_text()
+    choosing, held_out = (relevance.scored(half, model.load()) for half in relevance.halves())
+    assert relevance.choose(choosing) == (scoring.WORDS, scoring.MEANING)
+    for way, meaning in (("words", relevance.NO_MODEL), ("words or meaning", scoring.MEANING)):
+        cells = relevance.row("held out", way, held_out, scoring.WORDS, meaning)
+        assert " | ".join(cells[:4]) in manual
+
+
+async def test_the_search_agrees_with_a_loop_over_each_episode(model):
+    """The benchmark exits where they differ."""
+    rows = await benchmark.measure(MemoryStore(), 500, benchmark.Blender(model.load()))
+    assert "the same 0 matches" not in json.dumps(rows)
