@@ -1,11 +1,15 @@
 """Offsets, the fence, and workers that race."""
 
 import asyncio
+import json
+from itertools import count
 
 import pytest
 
 from stilltrue_resolver.engine import Fence
-from stilltrue_resolver.store.base import Fenced, Unusable
+from stilltrue_resolver.rules import requests, times
+from stilltrue_resolver.rules.writes import apply
+from stilltrue_resolver.store.base import Fenced, Unusable, shard_of
 from tests.engine.rig import Rig
 from tests.messages import recall, record
 
@@ -86,3 +90,57 @@ async def test_a_worker_with_another_fact_key_is_refused(store):
     await Rig(store, "/fact_id").engine.open()
     with pytest.raises(Unusable, match="fact key `/fact_id`, but this worker has `/topic`"):
         await Rig(store, "topic").engine.open()
+
+
+@pytest.mark.parametrize("sent_ms", [1_800_000_000 * 10**9, 2**63 - 1])
+async def test_a_kafka_timestamp_of_any_size_can_be_stored(rig, sent_ms):
+    await rig.engine.apply([rig.decode("writes", record("m", 1, tenant="t"), sent_ms)])
+    assert (await rig.ask(recall({"id": "m"})))["untracked"] == []
+
+
+def between_reads(rig, monkeypatch, interfere):
+    """Another worker gets a commit in just before this one's second read."""
+    read, reads = rig.store.read, count(1)
+
+    async def interrupted(*args, **options):
+        if next(reads) == 2:
+            await interfere()
+        return await read(*args, **options)
+
+    monkeypatch.setattr(rig.store, "read", interrupted)
+
+
+async def test_an_answer_is_never_credited_with_offsets_read_for_its_neighbour(rig, monkeypatch):
+    old = record("old", 1, "old", "f")
+    await rig.engine.apply(writes(rig, old), await Fence.read(rig.store), {"p": 1})
+    fence = await Fence.read(rig.store)
+    between_reads(
+        rig,
+        monkeypatch,
+        lambda: rig.new_engine().apply(writes(rig, record("new", 2, "new", "f")), fence, {"p": 2}),
+    )
+
+    one_read, two_reads = recall(old), recall({"id": "old"}, {"id": "other"})
+    bodies = [
+        json.dumps({"request_id": 1, "tenant": "t"} | one).encode() for one in (one_read, two_reads)
+    ]
+    answers = await rig.engine.answer([requests.read(rig.intake, body) for body in bodies])
+    seen = [(json.loads(result.value)["memories"][0]["id"], offsets) for result, offsets in answers]
+    assert seen == [("old", {"p": 1}), ("new", {"p": 2})]
+
+
+async def test_a_group_expects_the_rows_that_it_saw_not_those_read_for_its_neighbour(
+    rig, monkeypatch
+):
+    await rig.put("writes", record("rewritten", 9))
+    between_reads(
+        rig, monkeypatch, lambda: rig.new_engine().apply(writes(rig, record("theirs", 1, fact="f")))
+    )
+
+    one_read, two_reads = writes(rig, record("mine", 2, fact="f"), record("rewritten", 1))
+    work = {(shard_of("t"), "t"): [one_read, two_reads]}
+    transactor = rig.engine.transactor
+    transactor._contended["t"] = times.FOREVER  # so that the two are groups of their own
+    await transactor.run(apply, lambda batch, _: [[write] for write in batch], work)
+    versions = (await rig.ask({"op": "history", "fact_id": "f"}))["versions"]
+    assert [version["id"] for version in versions] == ["mine", "theirs"]

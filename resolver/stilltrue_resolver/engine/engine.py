@@ -76,7 +76,7 @@ class Engine:
             for one in requests
         ]
         await reader.run(self.store, self.clock, tasks, offsets=True)
-        return [(task.result, task.view.offsets) for task in tasks]
+        return [(task.result, task.offsets) for task in tasks]
 
     async def owe(self, shard: int, job: Job, due: Instant) -> None:
         group = Group(owe={work.encode(job): ceil_ms(due)})

@@ -50,15 +50,15 @@ async def _next_turns(engine: Engine, log: Log, shard: int, jobs: list[Erasure])
     for job, task in zip(jobs, tasks, strict=True):
         progress, idle = task.result
         step: Step
-        if progress and job.request_id is not None and progress.horizon != {}:
+        if progress and job.receipt and progress.horizon != {}:
             horizon = await log.horizon() if horizon is None else horizon
-            step = partial(_wait, horizon, task.view.offsets)
+            step = partial(_wait, horizon, task.offsets)
         elif not progress or not idle:
             step = partial(_scrub, max(8, _ROOM // len(jobs)))
         elif progress.sweep is not None:
             step = partial(_enqueue, *await engine.store.sweep(job.tenant, progress.sweep))
         else:
-            receipts_due = any(one.request_id is not None for one in jobs)
+            receipts_due = any(one.receipt for one in jobs)
             copies = await _copies(engine, log, receipts_due) if copies is None else copies
             step = partial(_finish, copies)
         turns.append(Turn(job, progress, step))

@@ -32,7 +32,7 @@ def group_of(table: Table, careful: bool) -> Group | None:
 def _edit(table: Table, careful: bool) -> Edit:
     stored, written = table.snapshot.rows, table.written
     expected = (
-        {n: stored[n] for n in table.read if n in stored} if careful else {STAMP: stored[STAMP]}
+        {n: stored[n] for n in table.read if n in stored} if careful else {STAMP: stored.get(STAMP)}
     )
     write = {name: _encode(row) for name, row in written.items() if row is not None}
     edit = Edit(table.tenant, expected, write)

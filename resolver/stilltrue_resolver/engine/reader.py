@@ -61,11 +61,25 @@ class View(Snapshot):
 
 
 class Task(Generic[T]):
-    """One rule for one tenant. After `run`, it has its table and its result."""
+    """One rule for one tenant. After `run`, it has its result and the offsets that this includes.
 
-    __slots__ = ("generations", "result", "rule", "shard", "steps", "table", "tenant", "view")
+    Its view may be read again for other tasks, so says nothing of the result once the rule ends.
+    """
+
+    __slots__ = (
+        "generations",
+        "offsets",
+        "result",
+        "rule",
+        "shard",
+        "steps",
+        "table",
+        "tenant",
+        "view",
+    )
 
     result: T
+    offsets: Offsets
     table: Table
     view: View
     generations: tuple[int, int]
@@ -124,7 +138,7 @@ def _advance(task: Task[Any], now: int) -> bool:
         while not table.needs.waiting:
             next(task.steps)
     except StopIteration as end:
-        task.result, task.steps = end.value, None
+        task.result, task.offsets, task.steps = end.value, view.offsets, None
     else:
         return False
 

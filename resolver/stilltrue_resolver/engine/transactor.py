@@ -4,12 +4,13 @@ import asyncio
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
 from ..rules.table import Reading, Table
 from ..rules.times import SECOND, Instant
-from ..store.base import Commit, Offsets, Store
+from ..store.base import Commit, Group, Offsets, Store
 from . import reader
 from .clock import Clock, floor_ms
 from .fence import Fence
@@ -71,20 +72,18 @@ class Transactor:
         attempt: int,
     ) -> dict[Place, list[T]]:
         now = self.clock()
-        tasks: list[tuple[Task[Any], list[T], bool]] = []
+        tasks: list[tuple[Task[Group | None], list[T]]] = []
         for (shard, tenant), items in work.items():
             tried = attempt or int(self._contended.get(tenant, 0) > now)
             for some in split(items, tried) if tried else [items]:
-                tasks.append((Task(shard, tenant, _bound(rule, some)), some, tried > 0))
+                tasks.append((Task(shard, tenant, partial(_decide, rule, some, tried > 0)), some))
         # Only writes move offsets, and they have no use for the records that facts link to.
-        await reader.run(
-            self.store, self.clock, (task for task, _, _ in tasks), follow=move is None
-        )
+        await reader.run(self.store, self.clock, (task for task, _ in tasks), follow=move is None)
 
         commits = move.commits() if move else {}
         decided: dict[int, list[tuple[str, list[T]]]] = defaultdict(list)
-        for task, items, careful in tasks:
-            if group := group_of(task.table, careful):
+        for task, items in tasks:
+            if group := task.result:
                 commits.setdefault(task.shard, Commit([])).groups.append(group)
                 decided[task.shard].append((task.tenant, items))
         outcomes = await self.store.commit(commits, floor_ms(now)) if commits else {}
@@ -104,8 +103,9 @@ class Transactor:
         return refused
 
 
-def _bound(rule: Rule[T], items: list[T]) -> Callable[[Table], Reading[Any]]:
-    return lambda table: rule(table, items)
+def _decide(rule: Rule[T], items: list[T], careful: bool, table: Table) -> Reading[Group | None]:
+    yield from rule(table, items)
+    return group_of(table, careful)  # at once, while the snapshot is the one that the rule saw
 
 
 async def together(steps: Iterable[Any]) -> None:
