@@ -115,3 +115,49 @@ def test_conclude_check_list_and_close(alice):
     assert len(alice.connections(status="reopened", depending_on=("model", "llm"))) == 1199
     with pytest.raises(InvalidMessage, match="`outcome`"):
         alice.conclude("it worked", depends_on=[], kind="application")
+
+
+def test_an_answer_is_not_reused_once_a_fact_that_had_ended_is_back(alice):
+    answer = Answering(
+        alice.remember("nuts", fact="allergy"), alice.remember("Berlin", fact="city")
+    )
+    alice.delete(fact="allergy")
+    assert ([alice.cached("q", answer) for _ in range(2)], answer.calls) == (["Berlin"] * 2, 1)
+    alice.remember("fish", fact="allergy")
+    assert alice.cached("q", answer) == "fish and Berlin"
+
+
+def test_an_answer_that_found_no_connection_is_not_reused(alice):
+    hit = alice.remember("x")
+
+    def answer(question, use):
+        return use([hit]) and use.connection("advice")
+
+    assert alice.cached("q", answer) is None
+    alice.conclude("now there is some", id="advice", depends_on=[])
+    assert alice.cached("q", answer) == "now there is some"
+
+
+def test_cached_leaves_alone_what_was_stored_by_hand_for_the_same_use(alice):
+    for id in "ab":
+        alice.conclude(id, id=id, receiving_use="q", depends_on=[])
+    assert alice.cached("q", Answering(alice.remember("x"))) == "x"
+    assert [(one.status, one.contribution) for one in alice.check_all("ab")] == [
+        ("inspect", "a"),
+        ("inspect", "b"),
+    ]
+
+
+def test_check_all_asks_for_less_where_a_result_is_too_large(alice):
+    alice.conclude_all({"id": n, "contribution": "x" * 30_000} for n in range(100))
+    assert [one.id for one in alice.check_all(range(100))] == list(range(100))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_impact_of_a_change_that_names_no_tenant(st, alice, tenant, shared):
+    manual = (st if shared else alice).source(f"manual-{tenant}")
+    edition = manual.publish(parts={"a": 1, "b": 1})
+    alice.conclude_all({"id": part, "depends_on": [edition.premise(part)]} for part in "ab")
+    change = manual.draft(parts={"a": 2, "b": 1})
+    del change["tenant"]
+    assert [one.id for one in alice.impact(change)] == ["a"]

@@ -219,3 +219,26 @@ async def test_a_job_outlives_the_process_that_was_handling_it(own):
         st.on_reopened(group="g")(lambda job: job.keep())
         async with running(st):
             await all_are(alice, "valid", "fatal", "fine")
+
+
+@pytest.mark.parametrize("when", ["while the handler runs", "after two reassessments"])
+async def test_kept_text_is_erased_with_the_record_that_it_was_drawn_from(st, when):
+    alice, old = await reopened(st, "c")
+
+    @st.on_reopened(group="g")
+    async def reassess(job):
+        if when == "while the handler runs":
+            await alice.forget(old["id"])
+        return job.keep()
+
+    async def has_editions(count):
+        return len(await alice.history(connection="c")) == count
+
+    async with running(st):
+        await until(lambda: has_editions(2))
+        if when == "after two reassessments":
+            await alice.remember("Rome", fact="city")
+            await until(lambda: has_editions(3))
+            assert (await alice.check("c")).status == "valid"
+            await alice.forget(old["id"])
+    assert {edition["standing"] for edition in await alice.history(connection="c")} == {"erased"}

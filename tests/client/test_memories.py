@@ -164,3 +164,9 @@ async def test_with_no_worker_a_request_says_so(own):
         pytest.raises(NoAnswer, match="Is a worker running"),
     ):
         st.tenant("a").forget(wait=0.2)
+
+
+def test_a_bare_id_comes_back_as_its_record_whether_stale_or_current(alice):
+    ids = [alice.remember(text, fact="f")["id"] for text in ("old", "new")]
+    assert [contents(alice.current([id])) for id in ids] == [["new"], ["new"]]
+    assert alice.current(["never written"]) == [{"id": "never written"}]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stilltrue_resolver.engine import Drain, Fence
-from stilltrue_resolver.rules import times
+from stilltrue_resolver.rules import scrub, times
 from tests.messages import chain, connection, ending, on_connection, on_record, recall, record
 
 
@@ -118,3 +118,37 @@ async def test_what_arrives_after_the_erase_is_erased_with_what_was_drawn_from_i
     )
     assert [notice["status"] for notice in await rig.notices()] == ["erased"]
     assert b"SECRET" not in await rig.dump()
+
+
+@pytest.mark.parametrize("shape", ["an answer for each version", "each edition on the one before"])
+async def test_an_erasure_looks_at_each_version_only_a_few_times(rig, shape, monkeypatch):
+    days = range(1_700_000_000, 1_700_000_600)
+    await rig.put("writes", *(record("m", day) for day in days))
+    if shape == "an answer for each version":
+        drawn = [connection(day, day, on_record("m", day)) for day in days]
+    else:
+        drawn = [connection("c", day, on_connection("c", day - 1)) for day in days[1:]]
+        drawn.append(connection("c", days[0], on_record("m", days[0])))
+    await rig.put("connections", *(one | {"contribution": "SECRET"} for one in drawn))
+    await rig.drain()
+
+    looked_at, scrub_version = [], scrub.version
+    monkeypatch.setattr(scrub, "version", lambda *args: looked_at.append(1) or scrub_version(*args))
+    await rig.put("writes", ending("erase", 9, id="m"))
+    await rig.drain()
+    assert b"SECRET" not in await rig.dump()
+    assert len(looked_at) < 5 * len(days)
+
+
+async def test_grounds_go_with_the_last_version_of_their_record(rig):
+    retraction = ending("retract", 20, id="m", version="2025-01-15", grounds="SECRET")
+    await rig.put("writes", record("m", 1, fact="f"), retraction, ending("erase", 9, fact_id="f"))
+    await rig.drain()
+    assert b"SECRET" not in await rig.dump()
+
+
+async def test_the_longest_ids_fit_a_receipt(rig):
+    ids = sorted(f"{n:03}" + "\x01" * 509 for n in range(300))
+    await rig.put("writes", *(record(id, day) for id in ids for day in (1, 9)))
+    await rig.put("writes", ending("erase", 8, everything=True, request_id="r"))
+    assert await receipt(rig) == {"records": ids, "rewritten": ids, "connections": []}

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -6,7 +7,16 @@ from stilltrue_resolver.engine import Drain
 from stilltrue_resolver.engine.drain import CLAIM_MS
 from stilltrue_resolver.rules import limits, times
 from stilltrue_resolver.store.base import Unavailable
-from tests.messages import chain, change, connection, on_connection, on_record, on_source, record
+from tests.messages import (
+    chain,
+    change,
+    connection,
+    ending,
+    on_connection,
+    on_record,
+    on_source,
+    record,
+)
 
 
 def said(notices):
@@ -149,3 +159,32 @@ async def test_a_notice_stays_in_the_outbox_until_the_log_has_it(rig, monkeypatc
     rig.now += CLAIM_MS * times.MILLISECOND
     (notice,) = await rig.notices()
     assert notice["notice_id"].encode() in lost[0].value
+
+
+async def test_a_notice_or_an_entry_too_large_to_send_is_trimmed(rig):
+    await rig.put("changes", change("s", "\x01" * 512, 1))
+    await rig.put(
+        "connections", connection("c", 2, *[on_source("s", "v" * 500, part="p" * 440)] * 1000)
+    )
+    (listed,) = (await rig.ask({"op": "list"}))["connections"]
+    for about in (listed, *await rig.notices()):
+        assert (about["status"], about["truncated"]) == ("reopened", True)
+        assert about["changed"]
+        assert len(json.dumps(about, separators=(",", ":"))) <= limits.MESSAGE_BYTES
+
+
+@pytest.mark.parametrize("tenant", [42, "3B7A30FD-E0FC-4A11-8C5D-0123456789AB"])
+async def test_notices_and_receipts_spell_the_tenant_as_it_was_sent(rig, tenant):
+    await rig.put(
+        "connections", connection("c", 1), ending("erase", 2, id="c", request_id=1), tenant=tenant
+    )
+    assert [one["tenant"] for one in (*await rig.notices(), *rig.sent["results"])] == [tenant] * 2
+
+
+async def test_ties_do_not_make_each_dependant_watch_them_all(rig):
+    await rig.put("writes", *(record(n, 1, fact="f") for n in range(200)))
+    await rig.put("connections", *(connection(n, 2, on_record(n, 1)) for n in range(200)))
+    await rig.drain()
+    assert len(await rig.dump()) < 200 * 1_000
+    await rig.put("writes", record("new", 4, "new", "f"))
+    assert len({notice["connection_id"] for notice in await rig.notices()}) == 200

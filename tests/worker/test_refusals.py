@@ -4,6 +4,8 @@ import json
 import os
 
 import pytest
+from aiokafka.producer import message_accumulator
+from aiokafka.record import default_records
 
 from tests.waiting import until
 
@@ -108,3 +110,28 @@ async def test_a_result_that_would_not_fit_is_too_large(deployment, tenant):
         {"tenant": tenant, "current_fact_resolver": {}, "candidates": stale}
     )
     assert result["error"]["code"] == "too_large"
+
+
+async def test_an_error_does_not_repeat_a_huge_value(deployment, tenant):
+    (sent,) = await deployment.send("changes", b'{"kind":"%b"}' % (b"\x7f" * 900_000))
+    _, headers = await letter_for(deployment, sent)
+    assert len(headers["stilltrue.error"]) < 500
+    assert headers["stilltrue.error"].endswith("at `kind`.")
+
+
+class Latin1(str):
+    def encode(self, *_):
+        return super().encode("latin-1")
+
+
+@pytest.mark.parametrize("codec", [None, "gzip"])
+async def test_a_header_name_that_is_not_utf8_stops_nothing(deployment, tenant, monkeypatch, codec):
+    builder = default_records._DefaultRecordBatchBuilderPy  # the one that lets a name encode itself
+    monkeypatch.setattr(message_accumulator, "DefaultRecordBatchBuilder", builder)
+    producer = await deployment.new_producer(compression_type=codec)
+    value = spelled(tenant=tenant, content="x" * 500)
+    batch = producer.create_batch()
+    batch.append(timestamp=None, key=None, value=value, headers=[(Latin1("é"), b"v")])
+    await (await producer.send_batch(batch, deployment.topic("writes"), partition=0))
+    result = await deployment.ask({"op": "history", "tenant": tenant, "id": "m"})
+    assert len(result["versions"]) == 1

@@ -2,7 +2,7 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ..rules.times import EPOCH, MILLISECOND, Instant
+from ..rules.times import EPOCH, FOREVER, MILLISECOND, NEVER, Instant
 
 Clock: TypeAlias = Callable[[], Instant]
 
@@ -12,7 +12,9 @@ def wall_clock() -> Instant:
 
 
 def from_ms(epoch_ms: int) -> Instant:
-    return EPOCH + epoch_ms * MILLISECOND
+    """A producer may set any timestamp, such as one in nanoseconds."""
+    instant = EPOCH + epoch_ms * MILLISECOND
+    return instant if NEVER < instant < FOREVER else FOREVER if instant > NEVER else NEVER
 
 
 def floor_ms(instant: Instant) -> int:

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ..rules import names, notices, scrub, work
-from ..rules.erased import pinned
 from ..rules.identity import Key
 from ..rules.table import Reading, Table
 from ..rules.times import NEVER, Instant
@@ -105,7 +104,7 @@ class Drain:
 def _remove_text(table: Table, jobs: list[Expire]) -> Reading[None]:
     table.want([names.TENANT, *(job.name for job in jobs)])
     yield
-    yield from table.settle_each(jobs, lambda job: pinned(table, (job.name, job.instant)))
+    yield from table.settle_each(jobs, lambda job: scrub.read_for(table, job.name, job.instant))
     for job in jobs:
         scrub.version(table, job.name, job.instant)
     table.changes.done += jobs

@@ -33,7 +33,7 @@ def answer(intake: Intake, request: Request, table: Table) -> Reading[Outgoing]:
                 found = yield from history.history(table, name, start, question.limit)
             case _:
                 write = requests.hypothesis(intake, question, table.now)
-                found = yield from impact.impact(table, write)
+                found = yield from impact.impact(table, write, question.as_heard)
     except Refused as refusal:
         return results.error(request.address, refusal.code, str(refusal))
     return results.ok(request.address, found)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias, TypeVar
 
 from . import names, timelines
-from .rows import Premise, Timeline, Version
+from .rows import Timeline, Version
 from .table import Reading, Table
 from .times import FOREVER, NEVER, UNDATED, Instant
 
@@ -34,11 +34,11 @@ def text(table: Table, timeline: Timeline, version: Version) -> bytes | None:
     return None if removed else version.body
 
 
-def pins_of(premises: Iterable[Premise]) -> list[Pin]:
+def pins_of(edition: Version) -> list[Pin]:
     """The premises through which an erasure can reach a connection."""
     return [
         (premise.target, premise.pin)
-        for premise in premises
+        for premise in edition.premises + edition.drawn_from
         if premise.kind in ("record", "connection") and not isinstance(premise.pin, str)
     ]
 
@@ -56,7 +56,7 @@ def pinned(table: Table, pin: Pin) -> tuple[bool, list[Pin]]:
     )
     if any(is_erased(table, timeline, body) for body in bodies):
         return True, []
-    return False, [pin for body in bodies for pin in pins_of(body.premises)]
+    return False, [pin for body in bodies for pin in pins_of(body)]
 
 
 class Lineage:
@@ -72,7 +72,7 @@ class Lineage:
 
     def trace(self, editions: Iterable[Version]) -> Reading[None]:
         dependants: dict[Pin, list[Pin]] = defaultdict(list)
-        reached = [pin for edition in editions for pin in pins_of(edition.premises)]
+        reached = [pin for edition in editions for pin in pins_of(edition)]
         while frontier := [pin for pin in dict.fromkeys(reached) if self._admit(pin)]:
             found = yield from self._table.settle_each(frontier, self._pinned)
             reached = []
@@ -86,12 +86,14 @@ class Lineage:
         _spread(self._unsure, dependants)
 
     def is_erased(self, timeline: Timeline, edition: Version) -> bool:
-        drawn = bool(self._erased) and not self._erased.isdisjoint(pins_of(edition.premises))
-        return drawn or is_erased(self._table, timeline, edition)
+        return self.is_drawn_from_erased(edition) or is_erased(self._table, timeline, edition)
+
+    def is_drawn_from_erased(self, edition: Version) -> bool:
+        return bool(self._erased) and not self._erased.isdisjoint(pins_of(edition))
 
     def is_unsure(self, edition: Version) -> bool:
         """Whether the limit cut this edition's trace short."""
-        return bool(self._unsure) and not self._unsure.isdisjoint(pins_of(edition.premises))
+        return bool(self._unsure) and not self._unsure.isdisjoint(pins_of(edition))
 
     def _pinned(self, pin: Pin) -> tuple[bool, list[Pin]]:
         return pinned(self._table, pin)

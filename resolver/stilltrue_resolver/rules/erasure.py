@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from . import facts, names, scrub, timelines
 from .episodes import filing
-from .erased import Pin, pinned, pins_of
-from .rows import Version
+from .erased import Lineage
 from .table import Reading, Span, Table
+from .timelines import Bodies
 from .times import FOREVER, NEVER, Instant
-from .work import Erasure, Look
+from .work import Address, Erasure, Look
 
 Suspect: TypeAlias = tuple[bytes, Instant]  # a version that may be erased
 
@@ -30,9 +30,12 @@ class Progress(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Errand(Struct, frozen=True, array_like=True, gc=False):
-    """In the queue: go through the versions of a timeline or fact, or through what pins one."""
+    """In the queue: go through the versions of a timeline or fact, or through what pins one.
 
-    pins: bool
+    The queue is in order of depth, so a timeline's pins are gone through once for all its versions.
+    """
+
+    depth: int  # 0 for versions; else how many pins lie between the erase and the suspects
     name: bytes
     start: bytes = b""
 
@@ -44,13 +47,8 @@ _decode_progress = msgspec.msgpack.Decoder(Progress).decode
 _decode_errand = msgspec.msgpack.Decoder(Errand).decode
 
 
-def begin(
-    table: Table,
-    roots: Iterable[bytes],
-    request_id: str | int | None = None,
-    reply_to: str = "results",
-) -> None:
-    job = Erasure(table.tenant, table.snapshot.nonce(), request_id, reply_to)
+def begin(table: Table, roots: Iterable[bytes], receipt: Address | None = None) -> None:
+    job = Erasure(table.tenant, table.snapshot.nonce(), receipt)
     roots = set(roots)
     table.save(progress_name(job), Progress(sweep=b"" if names.TENANT in roots else None))
     enqueue(table, job, roots)
@@ -69,9 +67,9 @@ def progress(table: Table, job: Erasure) -> Progress | None:
 def enqueue(table: Table, job: Erasure, rows: Iterable[bytes]) -> None:
     for name in rows:
         if name[:1] in names.KINDS or name[:1] == names.FACT:
-            table.index(_queue(job), Errand(False, name).member())
+            table.index(_queue(job), Errand(0, name).member())
         if name[:1] in (names.RECORD, names.CONNECTION):  # it may be pinned, yet never written
-            table.index(_queue(job), Errand(True, name).member())
+            table.index(_queue(job), Errand(1, name).member())
 
 
 def queued(table: Table, job: Erasure, size: int) -> list[bytes]:
@@ -81,28 +79,33 @@ def queued(table: Table, job: Erasure, size: int) -> list[bytes]:
 def step(table: Table, job: Erasure, room: int) -> Reading[None]:
     """Run a page of errands, which look at about `room` versions in all."""
     taken = yield from table.settle(lambda: queued(table, job, room))
-    errands = [_decode_errand(member) for member in taken]
+    errands = list(map(_decode_errand, taken))
+    depth = errands[0].depth if errands else 0
+    errands = [errand for errand in errands if errand.depth == depth]
     size = max(4, room // (len(errands) or 1))
     pages = yield from table.settle_each(errands, lambda errand: _page(table, errand, size))
     suspects = list({suspect: None for found, _ in pages for suspect in found})
     table.want(filing.rows_about([*(e.name for e in errands), *(name for name, _ in suspects)]))
     yield
     evidence = yield from table.settle_each(suspects, lambda one: _evidence(table, job, *one))
+    lineage = Lineage(table)
+    yield from lineage.trace(body for bodies, _ in evidence for body in bodies)
 
-    for member in taken:
-        table.unindex(_queue(job), member)
     for errand, (_, rest) in zip(errands, pages, strict=True):
+        table.unindex(_queue(job), errand.member())
         if rest is not None:
-            table.index(_queue(job), Errand(errand.pins, errand.name, rest).member())
-        if not errand.pins and errand.name.startswith(names.RECORD):
+            table.index(_queue(job), Errand(depth, errand.name, rest).member())
+        if not depth and errand.name.startswith(names.RECORD):
             _scrub_grounds(table, errand.name)
-        elif not errand.pins:
+        elif not depth:
             filing.withdraw(table, errand.name)
     erased = [
         suspect
-        for suspect, (pins, known) in zip(suspects, evidence, strict=True)
-        if _erase(table, job, *suspect, pins, known)
+        for suspect, (_, known) in zip(suspects, evidence, strict=True)
+        if _erase(table, job, *suspect, lineage, known)
     ]
+    for name, _ in erased:
+        table.index(_queue(job), Errand(depth + 1, name).member())
     if editions := [(names.key_in(n), NEVER) for n, _ in erased if n[:1] == names.CONNECTION]:
         table.owe(Look(table.tenant, editions, table.snapshot.nonce()))
 
@@ -110,7 +113,7 @@ def step(table: Table, job: Erasure, room: int) -> Reading[None]:
 def _page(table: Table, errand: Errand, size: int) -> tuple[list[Suspect], bytes | None]:
     """The next suspects, and where the rest start."""
     name, start = errand.name, errand.start
-    if errand.pins:
+    if errand.depth:
         members = table.page(Span(names.pins(name), start, size + 1))
         editions = map(names.split_edition, members[:size])
         suspects = [(names.timeline("connection", key), instant) for key, instant in editions]
@@ -125,27 +128,19 @@ def _page(table: Table, errand: Errand, size: int) -> tuple[list[Suspect], bytes
     return suspects, members[size] if len(members) > size else None
 
 
-def _evidence(table: Table, job: Erasure, name: bytes, instant: Instant) -> tuple[set[Pin], bool]:
-    """Which of a version's pins are erased, and whether this job has been here before."""
-    pinned(table, (name, instant))  # reads all that scrubbing it will need
-    bodies = timelines.bodies_at(table, name, table.timeline(name), instant)
-    for body in bodies:
-        if body.fact:
-            table.fact(body.fact)
-    pins = {pin for body in bodies for pin in pins_of(body.premises) if pinned(table, pin)[0]}
+def _evidence(table: Table, job: Erasure, name: bytes, instant: Instant) -> tuple[Bodies, bool]:
+    """A suspect's bodies, and whether this job has erased it before."""
+    bodies = scrub.read_for(table, name, instant)
     if not name.startswith(names.CONNECTION):
-        return pins, False
+        return bodies, False
     mark = name + names.SEP + names.pack(instant)
-    return pins, any(m.startswith(mark) for m in table.page(Span(marks(job), mark, 1)))
+    return bodies, any(m.startswith(mark) for m in table.page(Span(marks(job), mark, 1)))
 
 
 def _erase(
-    table: Table, job: Erasure, name: bytes, instant: Instant, pins: set[Pin], known: bool
+    table: Table, job: Erasure, name: bytes, instant: Instant, lineage: Lineage, known: bool
 ) -> bool:
-    def drawn(body: Version) -> bool:
-        return not pins.isdisjoint(pins_of(body.premises))
-
-    bodies = scrub.version(table, name, instant, drawn)
+    bodies = scrub.version(table, name, instant, lineage.is_drawn_from_erased)
     erased = next((body for body in bodies if body.erased), None)
     if erased is None or known or name[:1] not in (names.RECORD, *filing.SUBJECTS):
         return False
@@ -154,7 +149,6 @@ def _erase(
         instant = NEVER  # no pin leads back to a record, so one mark serves for all its versions
     spelled = msgspec.msgpack.encode(erased.alias)
     table.index(marks(job), name + names.SEP + names.pack(instant) + spelled)
-    table.index(_queue(job), Errand(True, name).member())
     return True
 
 

@@ -2,11 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import takewhile
 
 from . import names, sources, timelines
 from .erased import is_erased, is_expired
 from .identity import Key
-from .rows import Fact, Timeline, Version
+from .rows import Fact, Retraction, Timeline, Version
 from .table import Table
 from .times import FOREVER, NEVER, Instant
 
@@ -88,17 +89,36 @@ def _current_of_fact(table: Table, fact_name: bytes, as_of: Instant) -> list[tup
     for instant, key in listed(table, fact_name, as_of):
         if instant < latest:
             break
-        name = names.RECORD + key.encode()
-        record = table.timeline(name)
-        bodies = timelines.bodies_at(table, name, record, instant)
-        if not bodies or bodies[0].fact != fact_name or is_retracted(record, instant):
-            continue
-        latest = instant
-        if instant == last_written(table, name, record, as_of) and not ending(
-            table, name, record, bodies[0], as_of
-        ):
-            found.append((key, bodies[0]))
+        if version := _counting(table, fact_name, instant, key):
+            latest = instant
+            if _stands(table, names.RECORD + key.encode(), version, as_of):
+                found.append((key, version))
     return found
+
+
+def is_current(table: Table, name: bytes, version: Version) -> bool:
+    """As `current`, but it reads none of the versions that are tied with this one."""
+    if version.fact:
+        later = takewhile(lambda entry: entry[0] > version.instant, listed(table, version.fact))
+        if any(_counting(table, version.fact, *entry) for entry in later):
+            return False
+    return _stands(table, name, version, FOREVER)
+
+
+def _stands(table: Table, name: bytes, version: Version, as_of: Instant) -> bool:
+    """Whether its record has neither rewritten it nor seen it end."""
+    record = table.timeline(name)
+    is_last = version.instant == last_written(table, name, record, as_of)
+    return is_last and not ending(table, name, record, version, as_of)
+
+
+def _counting(table: Table, fact_name: bytes, instant: Instant, key: Key) -> Version | None:
+    """A listed version, unless it was retracted or lost to a rival in another fact."""
+    name = names.RECORD + key.encode()
+    record = table.timeline(name)
+    bodies = timelines.bodies_at(table, name, record, instant)
+    counts = bodies and bodies[0].fact == fact_name and not is_retracted(record, instant)
+    return bodies[0] if counts else None
 
 
 def _current_by_itself(table: Table, name: bytes, as_of: Instant) -> list[tuple[Key, Version]]:
@@ -113,7 +133,7 @@ def last_written(table: Table, name: bytes, record: Timeline, as_of: Instant) ->
     """The instant of a record's latest unretracted version, which ends all before it."""
     if record.latest and not record.retractions and record.latest[0].instant <= as_of:
         return record.latest[0].instant
-    all_up_to = max((r.at for r in record.retractions if not r.version), default=NEVER)
+    all_up_to = sum(first.at for first in record.retractions[:1] if not first.version)
     for instant in timelines.instants(table, name, record, as_of):
         if instant <= all_up_to:
             break
@@ -123,7 +143,11 @@ def last_written(table: Table, name: bytes, record: Timeline, as_of: Instant) ->
 
 
 def is_retracted(record: Timeline, instant: Instant) -> bool:
-    return bool(record.retractions) and any(r.covers(instant) for r in record.retractions)
+    retractions = record.retractions
+    if not retractions:
+        return False
+    place = bisect_left(retractions, (instant, -FOREVER), key=Retraction.place)
+    return any(one.covers(instant) for one in (retractions[0], *retractions[place : place + 1]))
 
 
 def ending(

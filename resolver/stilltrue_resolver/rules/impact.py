@@ -4,17 +4,21 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from . import facts, limits, names, notices, writes
+from . import facts, limits, names, notices, sources, writes
 from .errors import Refused
 from .identity import EVERY_TENANT, Key
 from .intake import Write
 from .survey import Survey
 from .table import Reading, Table
+from .times import FOREVER
 
 
-def impact(table: Table, write: Write) -> Reading[dict[str, Any]]:
+def impact(table: Table, write: Write, as_heard: bool) -> Reading[dict[str, Any]]:
     before, after = Survey(table), Survey(trial := table.fork())
-    target = trial.shared if write.tenant == EVERY_TENANT else trial
+    shared = write.tenant == EVERY_TENANT
+    if as_heard and names.KINDS.get(write.name[:1]) in ("source", "authority", "model"):
+        shared = not (yield from table.settle(lambda: sources.latest(table, write.name, FOREVER)))
+    target = trial.shared if shared else trial
     yield from writes.apply(target, [write])
     touched = list(target.written)
 

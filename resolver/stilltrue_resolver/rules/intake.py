@@ -22,6 +22,7 @@ from .messages import (
 )
 from .rows import Premise, Version
 from .times import NEVER, Instant, Time
+from .work import Address
 
 RESULTS = "results"
 
@@ -50,8 +51,7 @@ class Ending(Struct, gc=False):
     op: str
     only: Instant = NEVER  # the one version that a retraction names
     grounds: bytes | None = None
-    request_id: str | int | None = None
-    reply_to: str = RESULTS
+    receipt: Address | None = None
 
 
 Write: TypeAlias = Put | Ending | Note
@@ -95,12 +95,19 @@ class Intake:
         instant = _dated(edition, sent)
         if (edition.kind == "application") != (edition.outcome != ABSENT):
             raise Refused("`outcome` is required of an application, and allowed on nothing else.")
-        given = at_most(edition.depends_on or [], "depends_on")
-        premises = tuple(premise(one, f"depends_on[{n}]") for n, one in enumerate(given))
-        alias = None if edition.id == key else spelling(edition.id, key)
-        use = use_of(edition.receiving_use, edition.conditions)
-        rest = (*deadlines(edition), premises, use)
-        version = Version(instant, sent, offset, body, b"", alias, *rest)
+        version = Version(
+            instant,
+            sent,
+            offset,
+            body,
+            b"",
+            None if edition.id == key else spelling(edition.id, key),
+            *deadlines(edition),
+            premises=_premises(edition.depends_on, "depends_on"),
+            label=use_of(edition.receiving_use, edition.conditions),
+            drawn_from=_premises(edition.drawn_from, "drawn_from"),
+            owner=None if edition.tenant == tenant else spelling(edition.tenant, tenant),
+        )
         return Put(tenant, names.CONNECTION + key.encode(), instant, key, version)
 
     def change(self, message: bytes | None, sent: Instant, offset: int) -> Write:
@@ -149,8 +156,9 @@ class Intake:
 
     def with_receipt(self, ending: Ending, given: EndingMessage) -> Ending:
         if given.op == "erase" and given.request_id is not None:
-            ending.request_id = spelling(given.request_id, key_of(given.request_id, "request_id"))
-            ending.reply_to = self.reply_topic(given.reply_to)
+            request_id = spelling(given.request_id, key_of(given.request_id, "request_id"))
+            tenant = spelling(given.tenant, ending.tenant)
+            ending.receipt = Address(request_id, tenant, self.reply_topic(given.reply_to))
         return ending
 
     def _target(self, ending: EndingMessage, kind: str) -> bytes:
@@ -178,6 +186,12 @@ _TARGETS = {
 }
 
 
+def _premises(given: list[PremiseMessage] | None, field: str) -> tuple[Premise, ...]:
+    if not given:
+        return ()
+    return tuple(premise(one, f"{field}[{n}]") for n, one in enumerate(at_most(given, field)))
+
+
 def premise(given: PremiseMessage, field: str) -> Premise:
     key = key_of(given.id, f"{field}.id")
     part = None if given.part is None else key_of(given.part, f"{field}.part")
@@ -185,7 +199,7 @@ def premise(given: PremiseMessage, field: str) -> Premise:
     version: str | int | None
     if given.version is None or given.version == "":
         pin = version = None
-    elif given.kind in ("record", "connection"):
+    elif given.kind in ("record", "absence", "connection"):
         pin = times.parse(given.version, f"{field}.version")
         version = given.version if isinstance(given.version, str) else times.spell(pin)
     else:

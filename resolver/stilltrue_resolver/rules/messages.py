@@ -25,7 +25,7 @@ class Options(Struct, forbid_unknown_fields=True, gc=False):
 
 
 class PremiseMessage(Struct, gc=False):
-    kind: Literal["source", "authority", "model", "record", "connection"]
+    kind: Literal["source", "authority", "model", "record", "absence", "connection"]
     id: Id
     version: Id | None = None
     part: Id | None = None
@@ -68,6 +68,7 @@ class ConnectionMessage(Struct, gc=False):
     outcome: Raw = ABSENT
     cost: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     depends_on: list[PremiseMessage] | None = None
+    drawn_from: list[PremiseMessage] | None = None
     updated_at: Time | None = None
     created_at: Time | None = None
     valid_until: Time | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from . import erasure, names, results, timelines, values
+from . import erasure, names, results, timelines
 from .erased import Lineage
 from .identity import Key, digest
 from .rows import Noticed
@@ -125,15 +125,16 @@ def _notice_id(key: bytes, sequence: int, said: bytes) -> str:
 
 def _notice(tenant: Key, verdict: Verdict, state: Noticed) -> Outgoing:
     key = results.key(tenant, verdict.key)
+    owner = verdict.edition and verdict.edition.owner
     notice = {
         "notice_id": _notice_id(key, state.sequence, state.gist),
         "sequence": state.sequence,
         "status": verdict.status,
-        "tenant": tenant,
+        "tenant": tenant if owner is None else owner,
         "connection_id": verdict.id,
         **verdict.sorted_premises(),
     }
-    return Outgoing(REASSESSMENTS, key, values.encode(notice))
+    return Outgoing(REASSESSMENTS, key, results.trimmed(notice))
 
 
 def _dependants(table: Table, keys: list[Key], room: int) -> Reading[list[Key]]:

@@ -41,7 +41,7 @@ def weigh(table: Table, premise: Premise) -> Finding:
     bodies = timelines.bodies_at(table, name, table.timeline(name), premise.pin)
     if not bodies:
         return Finding(premise, "unproven")
-    weigh_kind = _record if premise.kind == "record" else _connection
+    weigh_kind = {"record": _record, "absence": _absence, "connection": _connection}[premise.kind]
     return weigh_kind(table, premise, bodies[0], "holding" if len(bodies) == 1 else "unproven")
 
 
@@ -59,14 +59,25 @@ def given_upstream(finding: Finding, status: Status) -> Finding:
 def _record(
     table: Table, premise: Premise, pinned: Version, held: Literal["holding", "unproven"]
 ) -> Finding:
-    current = facts.current(table, pinned.fact or premise.target)
-    if any(key == premise.key and one.instant == pinned.instant for key, one in current):
+    if facts.is_current(table, premise.target, pinned):
         return Finding(premise, held)
-    if not current:
-        return Finding(premise, "changed", "fact_changed")
+    current = facts.current(table, pinned.fact or premise.target)
     said = _said(text(table, table.timeline(premise.target), pinned))
     if said[0] is not None and any(_said(one.body) == said for _, one in current):
         return Finding(premise, held)
+    return _fact_changed(premise, current)
+
+
+def _absence(
+    table: Table, premise: Premise, pinned: Version, held: Literal["holding", "unproven"]
+) -> Finding:
+    current = facts.current(table, pinned.fact or premise.target)
+    return _fact_changed(premise, current) if current else Finding(premise, held)
+
+
+def _fact_changed(premise: Premise, current: list[tuple[Key, Version]]) -> Finding:
+    if not current:
+        return Finding(premise, "changed", "fact_changed")
     key, version = max(current, key=lambda one: names.ranked(one[0]))
     successor = None if key == premise.key else version.id(key)
     return Finding(premise, "changed", "fact_changed", times.spell(version.instant), successor)

@@ -5,26 +5,27 @@ from typing import Any
 import msgspec
 
 from . import erasure, names, results
-from .requests import Address
 from .table import Reading, Span, Table
 from .work import Erasure, Send
 
-PAGE = 300  # so that even the longest ids fit one message
+PAGE = 500
 
 
 def send_page(table: Table, job: Erasure, page: int, copies: list[dict[str, Any]]) -> Reading[bool]:
     """Clears a page of marks, sends it if a receipt was asked for, and says if more follow."""
     prefix = erasure.marks(job)
     marks = yield from table.settle(lambda: table.page(Span(prefix, b"", PAGE + 1)))
-    for mark in marks[:PAGE]:
+    # An id may be listed twice, and JSON may spell a byte with six.
+    taken = results.fitting(12 * len(mark) for mark in marks[:PAGE])
+    for mark in marks[:taken]:
         table.unindex(prefix, mark)
-    more = len(marks) > PAGE
-    if job.request_id is None:
+    more = len(marks) > taken
+    if job.receipt is None:
         return more
 
-    ids = dict(map(_named, marks[:PAGE]))
+    ids = dict(map(_named, marks[:taken]))
     if more:
-        ids.pop(_named(marks[PAGE])[0], None)  # the next page will list it
+        ids.pop(_named(marks[taken])[0], None)  # the next page will list it
     table.want(ids)
     yield
     records = {name: id for name, id in ids.items() if name.startswith(names.RECORD)}
@@ -39,8 +40,7 @@ def send_page(table: Table, job: Erasure, page: int, copies: list[dict[str, Any]
         "page": page,
         "more": more,
     }
-    address = Address(job.request_id, table.tenant, job.reply_to)
-    table.owe(Send(table.tenant, [results.ok(address, receipt)]))
+    table.owe(Send(table.tenant, [results.ok(job.receipt, receipt)]))
     return more
 
 

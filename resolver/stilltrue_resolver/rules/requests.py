@@ -14,6 +14,7 @@ from .intake import RESULTS, Intake, Write, at_most, chunk_source, date_of, dead
 from .messages import ABSENT, Options, PageSize, RecordMessage
 from .rows import Premise
 from .times import FOREVER, Instant, Time
+from .work import Address
 
 Status: TypeAlias = Literal[
     "unknown", "erased", "closed", "expired", "reopened", "inspect", "valid"
@@ -31,6 +32,7 @@ class Resolver(Struct, forbid_unknown_fields=True, gc=False):
     promote: bool = True
     include_supersession_chain: bool = False
     include_premises: bool = False
+    expand_ids: bool = False
 
 
 class RecallMessage(Options, kw_only=True):
@@ -66,6 +68,7 @@ class ListMessage(Options):
 class ImpactMessage(Options, kw_only=True):
     topic: Literal["writes", "changes", "connections"]
     message: Raw
+    as_heard: bool = False  # a change goes where this tenant hears its source from: itself, or `*`
 
 
 class _Head(Struct, gc=False):
@@ -101,14 +104,6 @@ class Recall(Struct, gc=False):
     by_table: bool  # the request's fact key is the workers'
     as_of: Instant
     has_chunks: bool
-
-
-class Address(Struct, gc=False):
-    """Whom a result is for."""
-
-    request_id: str | int
-    tenant: str | int | None
-    topic: str
 
 
 Question: TypeAlias = (

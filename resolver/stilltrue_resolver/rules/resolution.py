@@ -12,7 +12,7 @@ from .messages import RecordMessage
 from .requests import Candidate, Recall
 from .rows import Version
 from .table import Table
-from .times import UNDATED
+from .times import UNDATED, Instant
 
 _RECORD = Decoder(RecordMessage)
 
@@ -27,6 +27,7 @@ class Resolution:
         self._untracked: list[Any] = []
         self._superseded: list[dict[str, Any]] = []
         self._premises: list[dict[str, Any]] = []
+        self._absences: list[dict[str, Any]] = []
 
     def note_untracked(self, candidates: list[Candidate]) -> None:
         unnamed = (
@@ -45,6 +46,7 @@ class Resolution:
         """Answer for one fact, given its candidates and its current versions."""
         if not current:
             self.withhold(group)
+            self._absences.append(_pin("absence", group[0].given.id, group[0].instant))
             return
         key, version = current[0]
         if len(current) > 1:
@@ -56,7 +58,9 @@ class Resolution:
         id = candidate.given.id if candidate else version.id(key)
         if options.include_supersession_chain:
             self._chain(group, key, id, version)
-        if candidate:
+        if candidate and options.expand_ids and _is_bare(candidate):
+            self._memories.append(_promoted(version, candidate.given.score))
+        elif candidate:
             self._memories.append(candidate.raw)
         elif options.promote:
             self._memories.append(_promoted(version, group[0].given.score))
@@ -96,7 +100,7 @@ class Resolution:
         if self._recall.options.include_supersession_chain:
             result["superseded"] = self._superseded
         if self._recall.options.include_premises:
-            result["premises"] = self._premises
+            result["premises"], result["absences"] = self._premises, self._absences
         return result
 
 
@@ -107,6 +111,10 @@ def _best(group: list[Candidate], key: Key, version: Version) -> Candidate | Non
         if candidate.instant == version.instant and candidate.key == key:
             best = candidate if best is None or score_of(candidate) > score_of(best) else best
     return best
+
+
+def _is_bare(candidate: Candidate) -> bool:
+    return candidate.stored and values.fields(candidate.raw).keys() <= {"id", "score"}
 
 
 def _promoted(version: Version, score: float | None) -> Raw:
@@ -121,6 +129,11 @@ def _premises(id: Any, version: Version, candidate: Candidate | None) -> list[di
     source = (candidate and candidate.source) or version.premises
     premises = [premise.as_json() for premise in source]
     if not source or candidate is None or candidate.stored:
-        dated = {"version": times.spell(version.instant)} if version.instant > UNDATED else {}
-        premises.append({"kind": "record", "id": id, **dated})
+        premises.append(_pin("record", id, version.instant))
     return premises
+
+
+def _pin(kind: str, id: Any, instant: Instant) -> dict[str, Any]:
+    return {"kind": kind, "id": id} | (
+        {"version": times.spell(instant)} if instant > UNDATED else {}
+    )

@@ -8,8 +8,9 @@ import orjson
 
 from . import limits, values
 from .identity import normal
-from .requests import Address
-from .work import Outgoing
+from .work import Address, Outgoing
+
+_ROOM = limits.MESSAGE_BYTES - 20_000  # leaves enough for an envelope, or a record's standing
 
 
 def key(tenant: object, id: object) -> bytes:
@@ -19,8 +20,20 @@ def key(tenant: object, id: object) -> bytes:
 
 def fitting(sizes: Iterable[int]) -> int:
     """How many entries go on a page: at least the first, and no more than can be sent."""
-    room = limits.MESSAGE_BYTES * 9 // 10
-    return sum(total <= room or not place for place, total in enumerate(accumulate(sizes)))
+    return sum(total <= _ROOM or not place for place, total in enumerate(accumulate(sizes)))
+
+
+def trimmed(about: dict[str, Any]) -> bytes:
+    """A notice or a listed connection. One too large to send loses its bulk, and says so."""
+    about = dict(about)
+    while len(encoded := values.encode(about)) > _ROOM:
+        about["truncated"] = True
+        if about.get("connection"):
+            about["connection"] = None
+        else:
+            field = next(name for name in ("holding", "unproven", "changed") if about[name])
+            about[field] = about[field][: len(about[field]) // 2]
+    return encoded
 
 
 def ok(address: Address, answer: dict[str, Any]) -> Outgoing:

@@ -18,7 +18,7 @@ class Premise(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def target(self) -> bytes:
-        return names.timeline(self.kind, self.key)
+        return names.timeline("record" if self.kind == "absence" else self.kind, self.key)
 
     def as_json(self) -> dict[str, Any]:
         given = zip(("id", "version", "part"), self.spelled, strict=True)
@@ -38,8 +38,10 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
     expires_at: Instant = NEVER
     premises: tuple[Premise, ...] = ()  # a connection's `depends_on`, or a chunk's `source`
     label: Key = ""  # a source's `version`, or the hash of a connection's use and conditions
-    checksum: int = 0  # recognises late copies of a removed body
+    checksum: int = 0  # tells rivals apart, and recognises late copies of a removed body
     erased: bool = False
+    drawn_from: tuple[Premise, ...] = ()  # no longer premises, but erasing them erases this
+    owner: str | int | None = None  # a connection's tenant as spelled, where that is not its key
 
     def id(self, key: Key) -> str | int:
         return key if self.alias is None else self.alias
@@ -49,6 +51,10 @@ class Retraction(Struct, frozen=True, array_like=True, gc=False):
     at: Instant
     version: Instant  # NEVER where it covers all up to `at`
     grounds: bytes | None
+
+    def place(self) -> tuple[Instant, Instant]:
+        """A timeline keeps them in this order."""
+        return self.version, -self.at
 
     def covers(self, instant: Instant) -> bool:
         return instant <= self.at and self.version in (NEVER, instant)

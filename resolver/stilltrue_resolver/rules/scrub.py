@@ -14,6 +14,16 @@ from .timelines import Bodies
 from .times import FOREVER, Instant
 
 
+def read_for(table: Table, name: bytes, instant: Instant) -> Bodies:
+    """Reads all that scrubbing this instant will need."""
+    timeline = table.timeline(name)
+    bodies = timelines.bodies_at(table, name, timeline, instant)
+    for body in bodies:
+        is_erased(table, timeline, body)
+    table.timeline(names.TENANT)
+    return bodies
+
+
 def version(
     table: Table, name: bytes, instant: Instant, drawn: Callable[[Version], bool] | None = None
 ) -> Bodies:
@@ -47,9 +57,10 @@ def scrubbed(
 def grounds(table: Table, record: Timeline, erased: Instant = FOREVER) -> bool:
     """Drop the grounds that an erase covers, or that speak of the version erased at `erased`."""
     watermark = max(record.erased, table.timeline(names.TENANT).erased)
+    all_gone = any(version.erased for version in record.latest[:1])
 
     def is_covered(retraction: Retraction) -> bool:
-        return retraction.at <= watermark or retraction.covers(erased)
+        return all_gone or retraction.at <= watermark or retraction.covers(erased)
 
     before = record.retractions
     kept = (replace(one, grounds=None) if is_covered(one) else one for one in before)

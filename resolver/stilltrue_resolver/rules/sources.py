@@ -1,20 +1,22 @@
 """The editions of a source, authority or model, and whether a premise on one holds."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
-from msgspec import Struct
-from msgspec.json import Decoder
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, decode
 
 from . import names, timelines
 from .erased import is_erased
 from .identity import Key, normal
+from .messages import ABSENT
 from .rows import Premise, Version
 from .table import Table
 from .times import FOREVER, Instant
 
 
 class _Parts(Struct, gc=False):
-    parts: dict[str, str | int | float] | None = None
+    parts: Raw = ABSENT
 
 
 _decode_parts = Decoder(_Parts).decode
@@ -68,6 +70,10 @@ def _part(table: Table, edition: Version, part: Key | None) -> Key | None:
         return None
     parts = table.memo.get(edition.body)
     if parts is None:
-        given = _decode_parts(edition.body).parts or {}
-        parts = table.memo[edition.body] = {normal(k): normal(v) for k, v in given.items()}
+        parts = table.memo[edition.body] = _parsed(bytes(_decode_parts(edition.body).parts))
     return parts.get(part)
+
+
+@lru_cache(maxsize=16)  # every tenant's chunks ask about the same few editions
+def _parsed(parts: bytes) -> dict[Key, Key]:
+    return {normal(name): normal(value) for name, value in (decode(parts) or {}).items()}

@@ -60,27 +60,32 @@ def keep(table: Table, name: bytes, timeline: Timeline, bodies: Bodies) -> None:
 
 def merged(bodies: Bodies, arrival: Version) -> Bodies:
     """`bodies` with one more copy or rival. The body first sent latest wins."""
+    if bodies[0].body == arrival.body and _sent(bodies[0]) <= _sent(arrival):
+        return bodies  # a plain repeat, which a replay is full of
+    arrival = replace(arrival, checksum=checksum(arrival))
     rivals = []
     for body in bodies:
         if not _same(body, arrival):
-            rivals.append(body)
+            rivals.append(body if body.checksum else replace(body, checksum=checksum(body)))
         elif _sent(body) <= _sent(arrival):
             return bodies
         elif body.body is None:
             arrival = replace(body, sent=arrival.sent, offset=arrival.offset)
     rivals.append(arrival)
-    rivals.sort(key=lambda body: (_sent(body), checksum(body)), reverse=True)
+    rivals.sort(key=lambda body: (body.sent, body.offset, body.checksum), reverse=True)
     return tuple(rivals)
 
 
 def checksum(version: Version) -> int:
-    return version.checksum if version.body is None else crc32(_substance(version.body))
+    return version.checksum or (crc32(_substance(version.body)) if version.body else 0)
 
 
 def _same(stored: Version, arrival: Version) -> bool:
-    if stored.body is None or arrival.body is None:
-        return checksum(stored) == checksum(arrival)
-    return stored.body == arrival.body or _substance(stored.body) == _substance(arrival.body)
+    if stored.body == arrival.body:
+        return True
+    if checksum(stored) != arrival.checksum:
+        return False
+    return not stored.body or _substance(stored.body) == _substance(arrival.body or b"")
 
 
 def _substance(body: bytes) -> bytes:

@@ -16,6 +16,14 @@ from .times import Instant
 REASSESSMENTS = "reassessments"
 
 
+class Address(Struct, frozen=True, array_like=True, gc=False):
+    """Whom a result is for, as they spelled it."""
+
+    request_id: str | int
+    tenant: str | int | None
+    topic: str
+
+
 class Outgoing(Struct, frozen=True, array_like=True, gc=False):
     topic: str  # without the prefix
     key: bytes
@@ -58,8 +66,7 @@ class Erasure(_Job, frozen=True):
     """Remove erased text, and all that was drawn from it."""
 
     nonce: bytes
-    request_id: str | int | None = None
-    reply_to: str = "results"
+    receipt: Address | None = None
 
 
 class Send(_Job, frozen=True):

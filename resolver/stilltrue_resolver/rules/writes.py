@@ -97,7 +97,7 @@ def _index_edition(
 ) -> None:
     if not before:
         table.index(names.CONNECTIONS, names.ranked(key))
-    for premise in edition.premises:
+    for premise in edition.premises + edition.drawn_from:
         table.index(names.pins(premise.target), names.edition(key, edition.instant))
     scrub.refile_use(table, key, before, timeline.latest)
 
@@ -110,8 +110,8 @@ def _end(table: Table, ending: Ending, to_scrub: set[bytes]) -> bool:
     if ending.op == "erase":
         changed = at > row.erased
         row.erased = max(row.erased, at)
-        if ending.request_id is not None:
-            erasure.begin(table, [name], ending.request_id, ending.reply_to)
+        if ending.receipt:
+            erasure.begin(table, [name], ending.receipt)
         elif changed:
             to_scrub.add(name)
     else:
@@ -131,7 +131,7 @@ def _retract(table: Table, ending: Ending, to_scrub: set[bytes]) -> bool:
     retraction = Retraction(ending.instant, ending.only, ending.grounds)
     if retraction in record.retractions:
         return False
-    record.retractions += (retraction,)
+    record.retractions = tuple(sorted((*record.retractions, retraction), key=Retraction.place))
     if record.scrubbed or record.erased or table.timeline(names.TENANT).erased:
         scrub.grounds(table, record)
         to_scrub.add(ending.name)

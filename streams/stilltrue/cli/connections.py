@@ -74,7 +74,9 @@ def impact(
         found = owner.impact({"op": "delete", "fact_id": fact_value(st, fact)}, "writes")
     else:
         label = "(a new edition)" if version is None and parts is None else version
-        found = owner.impact(owner.source(source, kind).draft(label, parts=_parts(parts)))
+        change = owner.source(source, kind).draft(label, parts=_parts(parts))
+        del change["tenant"]  # so that it counts whether the source is shared or the tenant's own
+        found = owner.impact(change)
     if as_json:
         output.print_json(found)
         return

@@ -20,6 +20,7 @@ class Recall(Struct):
     untracked: list[Any] = []
     superseded: list[Json] = []
     premises: list[Json] = []
+    absences: list[Json] = []
     basis: str = "table"
 
 

@@ -57,15 +57,24 @@ class AsyncJob(Reopened):
             await self.tenant.close(self.id, at=self._began)
             return
         edition = self.connection | {"depends_on": self._premises(), "updated_at": self._began}
-        await self.tenant.conclude_all([edition | decision.fields])
+        edition |= decision.fields
+        origins = edition.pop("drawn_from", None) or self._erasable_premises()
+        if origins and edition.get("contribution") == self.contribution:
+            edition["drawn_from"] = origins  # the text is the old one, and goes when they do
+        await self.tenant.conclude_all([edition])
+
+    def _erasable_premises(self) -> list[Json]:
+        premises = self.connection.get("depends_on") or []
+        return [premise for premise in premises if premise["kind"] in ("record", "connection")]
 
     def _premises(self) -> list[Json]:
         """What held stays. What changed gives way to what was used, or else moves up to date."""
         used_kinds = {premise["kind"] for premise in self.use.premises}
         moved = [
-            old | {"id": old.get("current_id", old["id"]), "version": old["current"]}
+            old | {"kind": kind, "id": old.get("current_id", old["id"]), "version": old["current"]}
             for old in self.changed
-            if old["kind"] not in used_kinds and old["current"] is not None
+            if (kind := old["kind"].replace("absence", "record")) not in used_kinds
+            and old["current"] is not None
         ]
         self.use.premise(*self.holding, *self.checked.unproven, *moved)
         return self.use.premises

@@ -120,6 +120,7 @@ class Memories:
             "promote": promote,
             "include_supersession_chain": chain,
             "include_premises": premises,
+            "expand_ids": found.are_records and any(not isinstance(h, Mapping) for h in found.all),
         }
         request = given(current_fact_resolver=resolver, as_of=as_of, consistency=consistency)
         recalls = []
@@ -248,6 +249,6 @@ def _joined(recalls: list[Recall], memories: Any) -> Recall:
     first, *others = recalls
     first.memories = memories
     for other in others:
-        for field in ("promoted", "withheld", "untracked", "superseded", "premises"):
+        for field in ("promoted", "withheld", "untracked", "superseded", "premises", "absences"):
             getattr(first, field).extend(getattr(other, field))
     return first

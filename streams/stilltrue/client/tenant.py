@@ -11,6 +11,7 @@ from stilltrue_resolver.rules import limits, times
 from stilltrue_resolver.rules.identity import normal
 from stilltrue_resolver.rules.requests import Status
 
+from ..errors import TooLarge
 from .answers import Checked, Id, Impact, Json, When, Why
 from .courier import given, now
 from .episodes import AsyncEpisodes, AsyncQuestions
@@ -83,7 +84,8 @@ class AsyncTenant(Memories):
         self, question: Any, answer: Answer, *, conditions: Any = None, **fields: Any
     ) -> Json:
         """As `cached`, but returns the whole connection."""
-        found = [one for one in await self.find(question, conditions) if one.status != "closed"]
+        stored = await self.find(question, conditions)
+        found = [o for o in stored if o.status != "closed" and (o.connection or {}).get("cached")]
         found.sort(key=lambda one: one.status != "valid")
         for twin in found[1:]:  # left by callers that raced
             await self.close(twin.id)
@@ -101,6 +103,7 @@ class AsyncTenant(Memories):
             receiving_use=question,
             conditions=conditions,
             at=began,
+            cached=True,  # connections stored by hand for the same use are left alone
             **fields,
         )
 
@@ -109,9 +112,14 @@ class AsyncTenant(Memories):
         return (await self.check_all([id]))[0]
 
     async def check_all(self, ids: Iterable[Id]) -> list[Checked]:
-        ids, found = list(ids), []
-        for first in range(0, len(ids), limits.ITEMS):
-            found += await self._check(connection_ids=ids[first : first + limits.ITEMS])
+        ids, size = list(ids), limits.ITEMS
+        found: list[Checked] = []
+        while some := ids[len(found) : len(found) + size]:
+            try:
+                found += await self._check(connection_ids=some)
+            except TooLarge:
+                if (size := len(some) // 2) == 0:
+                    raise
         return found
 
     async def find(self, receiving_use: Any, conditions: Any = None) -> list[Checked]:
@@ -153,10 +161,14 @@ class AsyncTenant(Memories):
     async def impact(
         self, message: Json, topic: Literal["writes", "changes", "connections"] = "changes"
     ) -> list[Impact]:
-        """This tenant's connections that `message` would affect. It is not stored."""
+        """This tenant's connections that `message` would affect. It is not stored.
+
+        A change that names no tenant counts as sent to where this one hears its source from.
+        """
         at = now()
         dated = {"tenant": self.name, "changed_at": at, "at": at} | dated_now(message)
-        result = await self._courier.ask(self.name, given(op="impact", topic=topic, message=dated))
+        request = given(op="impact", topic=topic, message=dated)
+        result = await self._courier.ask(self.name, request | {"as_heard": "tenant" not in message})
         return msgspec.convert(result["connections"], list[Impact])
 
     async def _check(self, **request: Any) -> list[Checked]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .adapters.fields import Fields
 from .answers import Id, Json
-from .courier import encode
+from .courier import encode, now
 
 if TYPE_CHECKING:
     from .tenant import Answer, AsyncTenant
@@ -22,9 +22,9 @@ class AsyncUse:
         return list(self._premises.values())
 
     async def __call__(self, hits: Any, *, fields: Fields | None = None) -> Any:
-        """The current versions of the hits, which become premises."""
+        """The current versions of the hits. They become premises, as does a fact's having none."""
         recall = await self._tenant.recall(hits, fields=fields, premises=True)
-        self.premise(*recall.premises)
+        self.premise(*recall.premises, *recall.absences)
         return recall.memories
 
     async def cached(self, question: Any, answer: "Answer", **options: Any) -> Any:
@@ -36,7 +36,10 @@ class AsyncUse:
         checked = await self._tenant.check(id)
         if checked.status == "valid":
             await self._tenant.ledger.reused(id)
-        return self._used(checked.connection) if checked.connection else None
+        if checked.connection:
+            return self._used(checked.connection)
+        self.premise({"kind": "connection", "id": id, "version": now()})  # which nothing can prove
+        return None
 
     def premise(self, *premises: Json) -> None:
         """Anything else that the conclusion rests on, such as a model's edition."""

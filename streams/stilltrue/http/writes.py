@@ -37,8 +37,8 @@ class Writes:
         def read(message: bytes) -> Write:
             write = self._readers[topic](message, from_ms(sent_ms), 0)
             grant.require(write.tenant)
-            if isinstance(write, Ending):
-                refuse_reply_to(write.reply_to)
+            if isinstance(write, Ending) and write.receipt:
+                refuse_reply_to(write.receipt.topic)
             return write
 
         writes = body.read_each(read)
@@ -65,7 +65,7 @@ def refuse_reply_to(topic: str) -> None:
 
 
 def _receipt_keys(writes: list[Write]) -> list[bytes]:
-    erases = (one for one in writes if isinstance(one, Ending) and one.request_id is not None)
+    erases = (one.receipt for one in writes if isinstance(one, Ending) and one.receipt)
     return list(dict.fromkeys(results.key(one.tenant, one.request_id) for one in erases))
 
 

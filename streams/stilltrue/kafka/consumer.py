@@ -8,7 +8,6 @@ from time import monotonic
 from typing import Any, Protocol
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
-from aiokafka.consumer import fetcher
 
 from stilltrue_resolver.store.base import Unavailable, Unusable
 
@@ -27,14 +26,6 @@ class Record(Protocol):
     key: bytes | None
     value: bytes | None
     headers: Sequence[tuple[str, bytes | None]]
-
-
-def hand_over_records_as_parsed() -> None:
-    """aiokafka copies each record into a dataclass, which takes a tenth of the time of a write.
-
-    This changes every consumer in the process, so only a worker calls it.
-    """
-    fetcher.PartitionRecords._consumer_record = staticmethod(lambda partition, record: record)
 
 
 class PositionLost(Exception):

@@ -16,8 +16,8 @@ from stilltrue_resolver.engine import Engine
 from stilltrue_resolver.engine.chain import ChainedStore
 
 from ..kafka import topics
-from ..kafka.consumer import hand_over_records_as_parsed
 from ..kafka.log import KafkaLog
+from ..kafka.records import adapt_parser
 from ..settings import Settings
 from .answerer import Answerer
 from .applier import Applier
@@ -65,6 +65,7 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
 
     Raises `Unusable` where it needs an operator.
     """
+    adapt_parser()
     loop = asyncio.get_running_loop()
     ended = loop.create_future()
 
@@ -86,7 +87,6 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
         await persist("kafka", lambda: worker.floor.start(kafka))
         await worker.start()
         worker.api.serving = True
-        hand_over_records_as_parsed()
         gc.freeze()
         gc.set_threshold(100_000)  # a batch makes many objects, and next to no cycles
         log.info("started", prefix=settings.prefix, kafka=settings.kafka)
