@@ -112,7 +112,8 @@ def between_reads(rig, monkeypatch, interfere):
 
 async def test_an_answer_is_never_credited_with_offsets_read_for_its_neighbour(rig, monkeypatch):
     old = record("old", 1, "old", "f")
-    await rig.engine.apply(writes(rig, old), await Fence.read(rig.store), {"p": 1})
+    first = writes(rig, old, record("other", 1, fact="g"))
+    await rig.engine.apply(first, await Fence.read(rig.store), {"p": 1})
     fence = await Fence.read(rig.store)
     between_reads(
         rig,
