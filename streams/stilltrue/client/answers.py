@@ -60,7 +60,7 @@ class Notice(Struct, kw_only=True):
     notice_id: str
     sequence: int = 0  # a match has none
     status: str
-    tenant: str
+    tenant: str | int
     connection_id: Any = None
     changed: list[Json] = []
     holding: list[Json] = []

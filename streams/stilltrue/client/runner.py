@@ -53,7 +53,7 @@ class Runner:
             async with asyncio.TaskGroup() as tasks:
                 while True:
                     for ticket, notice in await self._poll(feed):
-                        key = notice.tenant, normal(notice.connection_id)
+                        key = normal(notice.tenant), normal(notice.connection_id)
                         if key not in self._held:
                             tasks.create_task(self._serve(courier, feed, key))
                         self._held.setdefault(key, []).append((ticket, notice))
