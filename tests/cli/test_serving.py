@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import psutil
 
@@ -33,6 +34,8 @@ def dev(data, stop):
     ) as process:
         try:
             assert "ready" in process.stdout.readline()
+            console = next(line for line in process.stdout if "console" in line).split()[-1]
+            assert b"<title>stilltrue" in urlopen(console).read()
             children = psutil.Process(process.pid).children(recursive=True)
             with StillTrue(f"127.0.0.1:{port}") as st:
                 yield st.tenant("alice")

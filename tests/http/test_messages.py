@@ -8,6 +8,7 @@ import time
 import pytest
 
 from stilltrue.client import wire
+from stilltrue_resolver.rules import receipts
 from tests.http.api import DAY, recall, record
 from tests.model.compare import assert_matches
 from tests.shared import cases
@@ -111,7 +112,7 @@ async def test_a_refused_request_gets_the_same_result_as_on_the_topic(served, ap
 
 
 async def test_an_erase_with_a_request_id_returns_every_page_of_its_receipt(api, tenant):
-    ids = [f"m{n}" for n in range(400)]
+    ids = [f"m{n}" for n in range(receipts.PAGE + 1)]
     await api.send("writes", [record(tenant, id, fact=id) for id in ids])
     erase = {"op": "erase", "tenant": tenant, "everything": True, "at": time.time()}
     pages = (await api.send("writes", erase | {"request_id": "r"}))["receipts"]

@@ -1,3 +1,16 @@
+from contextlib import AsyncExitStack
+
+from stilltrue.http.notices import STREAMS
+
+
+async def test_one_token_cannot_take_all_the_streams(ann, admin):
+    async with AsyncExitStack() as streams:
+        for _ in range(STREAMS):
+            await streams.enter_async_context(ann.notices())
+        assert (await ann.get("/v1/notices")).error == (503, "unavailable")
+        await streams.enter_async_context(admin.notices())
+
+
 async def test_a_stream_goes_on_from_its_last_id_on_another_worker(api, admin, tenant):
     async with api.notices(tenant=tenant) as next_notice:
         await api.reopen(tenant, *range(12))

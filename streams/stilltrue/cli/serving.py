@@ -15,6 +15,8 @@ from . import output
 from .app import OPERATOR, command
 
 _PANEL = "Running"
+# The other settings are for servers that are not these.
+_KEPT_BY_DEV = ("prefix", "fact_key", "http_tokens", "embedding_model")
 
 Level = Annotated[
     Literal["debug", "info", "warning", "error"],
@@ -64,9 +66,9 @@ def dev(
     from ..local import Stack, default_data_dir
 
     with Stack(data or default_data_dir(), kafka_port=kafka_port, redis_port=redis_port) as stack:
-        local = Settings(kafka=stack.kafka.address, redis=stack.redis.url)
-        local = replace(local, prefix=settings.prefix, fact_key=settings.fact_key)
-        local = replace(local, http=_own_port(settings.http), http_tokens=settings.http_tokens)
+        kept = {name: getattr(settings, name) for name in _KEPT_BY_DEV}
+        http = _own_port(settings.http)
+        local = Settings(kafka=stack.kafka.address, redis=stack.redis.url, http=http, **kept)
 
         async def announce() -> None:
             output.say(f"stilltrue is ready, with its data in {stack.data}. Ctrl-C stops it.")

@@ -20,13 +20,8 @@ _PATIENCE = 30  # seconds, beyond what a call was told to wait
 _ERRORS = ERRORS | {"unauthorized": BadSettings, "forbidden": BadSettings, "no_receipt": NoAnswer}
 
 
-class _Problem(msgspec.Struct):
-    code: str
-    message: str
-
-
 class _Failure(msgspec.Struct):
-    error: _Problem
+    error: wire.Problem
 
 
 class _Accepted(msgspec.Struct):

@@ -22,6 +22,13 @@ _SUMMARIES = {
     "connections": "Store, close or erase conclusions and their premises",
     "changes": "Announce an edition of a source, authority or model",
     "episodes": "Keep, correct, close or erase observations",
+    "recalls": "Resolve search hits, or ask about history, connections and episodes",
+    "notices": "Follow notices, as server-sent events",
+    "dead-letters": "Messages that were refused on the topics",
+    "overview": "Lag and work owed",
+    "caller": "What this token reaches",
+    "healthz": "Whether the loops turn",
+    "readyz": "Whether both servers answer",
 }
 _DATE = "2026-06-01T09:00:00Z"
 _PREMISE = {"kind": "source", "id": "manual", "version": "7"}
@@ -51,14 +58,15 @@ EXAMPLES: dict[str, Json] = {
 
 
 def document(has_tokens: bool) -> Json:
-    paths = _Paths()
+    catalogue = Catalogue(over_http=True)
+    posts = {f"/v1/{topic}": _post(catalogue, topic) for topic in INPUTS}
     return {
         "openapi": "3.1.0",
         "info": info(),
         "security": [{"token": []}] if has_tokens else [],
-        "paths": {f"/v1/{topic}": {"post": paths.post(topic)} for topic in INPUTS} | paths.gets(),
+        "paths": _paths("post", posts) | _paths("get", _gets(catalogue)),
         "components": {
-            "schemas": paths.catalogue.named,
+            "schemas": catalogue.named,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -69,75 +77,68 @@ def info() -> Json:
     return {"title": "stilltrue", "version": version("stilltrue"), "description": about}
 
 
-class _Paths:
-    def __init__(self) -> None:
-        self.catalogue = Catalogue(over_http=True)
+def _paths(method: str, operations: Json) -> Json:
+    def described(path: str) -> Json:
+        name = path.rpartition("/")[2]
+        return {"operationId": name, "summary": _SUMMARIES[name]} | dict(operations[path])
 
-    def post(self, topic: str) -> Json:
-        if topic == "recalls":
-            most, one = wire.REQUESTS_IN_A_LIST, {"anyOf": list(map(self.catalogue.of, ANSWERS))}
-            summary = "Resolve search hits, or ask about history and connections"
-            answer = _json({"anyOf": [one, {"type": "array", "items": one}]})
-            operation = self._operation(topic, summary, answer, (400, 413, *_PRIVATE))
-        else:
-            most, answer = wire.WRITES_IN_A_LIST, _json(self.catalogue.of(shapes.Accepted))
-            failures = (400, 413, 504, *_PRIVATE)
-            operation = self._operation(
-                topic, _SUMMARIES[topic], answer, failures, shapes.WriteQuery
-            )
-        message = self.catalogue.of_topic(topic)
-        either = {"anyOf": [message, {"type": "array", "items": message, "maxItems": most}]}
-        content = _json(either, example={"tenant": "acme"} | EXAMPLES[topic])
-        return operation | {"requestBody": {"required": True, "content": content}}
+    return {path: {method: described(path)} for path in operations}
 
-    def gets(self) -> Json:
-        def get(name: str, summary: str, shape: Any, *rest: Any) -> Json:
-            return {"get": self._operation(name, summary, _json(self.catalogue.of(shape)), *rest)}
 
-        public: Json = {"security": []}
-        found = {
-            "/v1/notices": {"get": self._notices()},
-            "/v1/dead-letters": get(
-                "dead_letters",
-                "Messages refused on the topics",
-                shapes.Letters,
-                (400, *_PRIVATE),
-                shapes.LettersQuery,
-            ),
-            "/v1/overview": get("overview", "Lag and work owed", shapes.Overview, _PRIVATE),
-            "/v1/caller": get("caller", "What this token reaches", shapes.Caller, _PRIVATE),
-            "/healthz": get("health", "Whether the loops turn", shapes.Healthy, (403, 503)),
-            "/readyz": get("readiness", "Whether both servers answer", shapes.Healthy, (403, 503)),
-        }
-        for path in ("/healthz", "/readyz"):
-            found[path]["get"] |= public
-        return found
+def _post(catalogue: Catalogue, topic: str) -> Json:
+    if topic == "recalls":
+        most = wire.REQUESTS_IN_A_LIST
+        answer = _one_or_list({"anyOf": list(map(catalogue.of, ANSWERS))}, most)
+        operation = _operation(catalogue, _json(answer), (400, 413, *_PRIVATE))
+    else:
+        most, answer = wire.WRITES_IN_A_LIST, catalogue.of(shapes.Accepted)
+        failures = (400, 413, 504, *_PRIVATE)
+        operation = _operation(catalogue, _json(answer), failures, shapes.WriteQuery)
+    messages = _one_or_list(catalogue.of_topic(topic), most)
+    content = _json(messages, example={"tenant": "acme"} | EXAMPLES[topic])
+    return operation | {"requestBody": {"required": True, "content": content}}
 
-    def _notices(self) -> Json:
-        events = {"text/event-stream": {"x-data": self.catalogue.of_topic("reassessments")}}
-        summary = "Follow notices, as server-sent events"
-        operation = self._operation(
-            "notices", summary, events, (400, *_PRIVATE), shapes.NoticesQuery
-        )
-        resume = {"name": "Last-Event-ID", "in": "header", "schema": {"type": "string"}}
-        operation["parameters"].append(resume)
-        return operation
 
-    def _operation(
-        self, name: str, summary: str, content: Json, failures: tuple[int, ...], query: Any = None
-    ) -> Json:
-        failure = _json(self.catalogue.of(shapes.Failure))
-        fields = self.catalogue.inline(query)["properties"] if query else {}
-        return {
-            "operationId": name,
-            "summary": summary,
-            "parameters": [
-                {"name": field, "in": "query", "schema": without_null(schema)}
-                for field, schema in fields.items()
-            ],
-            "responses": {"200": {"description": "Done.", "content": content}}
-            | {str(n): {"description": _FAILURES[n], "content": failure} for n in sorted(failures)},
-        }
+def _gets(catalogue: Catalogue) -> Json:
+    def get(shape: Any, failures: tuple[int, ...], query: Any = None) -> Json:
+        return _operation(catalogue, _json(catalogue.of(shape)), failures, query)
+
+    probe: Json = get(shapes.Healthy, (403, 503)) | {"security": []}
+    return {
+        "/v1/notices": _notices(catalogue),
+        "/v1/dead-letters": get(shapes.Letters, (400, *_PRIVATE), shapes.LettersQuery),
+        "/v1/overview": get(shapes.Overview, _PRIVATE),
+        "/v1/caller": get(shapes.Caller, _PRIVATE),
+        "/healthz": probe,
+        "/readyz": probe,
+    }
+
+
+def _notices(catalogue: Catalogue) -> Json:
+    events = {"text/event-stream": {"x-data": catalogue.of_topic("reassessments")}}
+    operation = _operation(catalogue, events, (400, *_PRIVATE), shapes.NoticesQuery)
+    resume = {"name": "Last-Event-ID", "in": "header", "schema": {"type": "string"}}
+    operation["parameters"].append(resume)
+    return operation
+
+
+def _operation(
+    catalogue: Catalogue, content: Json, failures: tuple[int, ...], query: Any = None
+) -> Json:
+    failure = _json(catalogue.of(shapes.Failure))
+    fields = catalogue.inline(query)["properties"] if query else {}
+    return {
+        "parameters": [
+            {"name": field, "in": "query", "schema": without_null(schema)}
+            for field, schema in fields.items()
+        ],
+        "responses": {"200": {"description": "Done.", "content": content}}
+        | {str(n): {"description": _FAILURES[n], "content": failure} for n in sorted(failures)},
+    }
+
+
+def _one_or_list(schema: Json, most: int) -> Json:
+    return {"anyOf": [schema, {"type": "array", "items": schema, "maxItems": most}]}
 
 
 def _json(schema: Json, **more: Any) -> Json:

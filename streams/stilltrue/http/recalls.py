@@ -9,11 +9,10 @@ from stilltrue_resolver.rules import requests, results, values
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Intake
 
-from ..client.wire import REQUESTS_IN_A_LIST
+from ..client.wire import REQUESTS_IN_A_LIST, Problem
 from . import replies
 from .bodies import body_of
 from .host import Host
-from .shapes import Problem
 from .tokens import Grant
 from .writes import refuse_reply_to
 

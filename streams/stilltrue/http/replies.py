@@ -6,7 +6,8 @@ from aiohttp import web
 
 from stilltrue_resolver.rules import values
 
-from .shapes import Failure, Problem
+from ..client.wire import Problem
+from .shapes import Failure
 
 STATUSES = {
     "invalid": 400,

@@ -22,22 +22,31 @@ class Variant(NamedTuple):
     ops: tuple[str | None, ...]  # None: `op` may be left out
     required: tuple[str, ...]
     dated: bool = False  # by `updated_at` or `created_at`
+    kept: tuple[str, ...] = ()  # fields with a meaning that its reader has no need to decode
 
 
 _PUT = ("put", None)
+_NAMED = ("tenant", "id")
 _ENDS = ("tenant", "at")
 
 INPUTS = {
     "writes": [
-        Variant("Record", messages.RecordMessage, _PUT, ("tenant", "id"), dated=True),
+        Variant("Record", messages.RecordMessage, _PUT, _NAMED, dated=True, kept=("content",)),
         Variant("RecordEnding", messages.EndingMessage, ("delete", "retract", "erase"), _ENDS),
     ],
     "connections": [
-        Variant("Connection", messages.ConnectionMessage, _PUT, ("tenant", "id"), dated=True),
+        Variant(
+            "Connection",
+            messages.ConnectionMessage,
+            _PUT,
+            _NAMED,
+            dated=True,
+            kept=("contribution", "criterion", "support"),
+        ),
         Variant("ConnectionEnding", messages.EndingMessage, ("close", "erase"), (*_ENDS, "id")),
     ],
     "changes": [
-        Variant("Change", messages.ChangeMessage, _PUT, ("tenant", "id", "version", "changed_at")),
+        Variant("Change", messages.ChangeMessage, _PUT, (*_NAMED, "version", "changed_at")),
     ],
     "episodes": [
         Variant(
@@ -101,6 +110,7 @@ class Catalogue:
         required += ["request_id"] if is_request and not self._over_http else []
         for name, field in properties.items():
             properties[name] = _tidied(field, name in required)
+        properties |= {name: {} for name in variant.kept if name not in properties}
         properties["op"] = {"enum": list(variant.ops)}
         if "candidates" in properties:  # they are decoded a second time, by another type
             properties["candidates"] |= {"maxItems": limits.ITEMS, "items": self._candidate()}

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from stilltrue_resolver.rules import limits
 
 from ..admin import Letter, Status
+from ..client.wire import Problem
 from .answers import RECEIPT_PAGE
 
 Tenant = Annotated[str, Meta(min_length=1, description="Only this tenant's.")]
@@ -31,15 +32,10 @@ class LettersQuery(Struct, forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=limits.ITEMS)] = 100
 
 
-class Problem(Struct):
-    code: str
-    message: str
-
-
 class Failure(Struct, kw_only=True, omit_defaults=True):
     """That of a request repeats its id and tenant, where those can be read."""
 
-    request_id: str | int | None = None
+    request_id: str | int | bool | None = None
     tenant: str | int | bool | None = None
     status: Literal["error"]
     error: Problem

@@ -61,7 +61,8 @@ function box({ premise, checked, x, y }) {
   const word = checked?.status ?? premise.state;
   const detail = checked ? text(checked.connection?.contribution ?? "") : story(premise);
   const name = text(premise.id);
-  const href = { connection: link("connection", { id: name }), record: link("timeline", { of: "id", name }) }[premise.kind];
+  const timeline = link("timeline", { of: "id", name });
+  const href = { connection: link("connection", { id: name }), record: timeline, absence: timeline }[premise.kind];
   const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
   return h(href ? "a" : "div", { class: `node ${tone(word)}`, href, style, title: `${nameOf(premise)}\n${detail}` },
     h("header", {}, h("small", {}, checked?.connection?.kind ?? premise.kind), badge(word)),

@@ -11,6 +11,7 @@ export const nameOf = (premise) => text(premise.id) + (premise.part == null ? ""
 export function story(premise) {
   if (premise.version == null) return "no version given";
   const version = when(premise.version);
+  if (premise.kind === "absence" && premise.state === "holding") return "its fact is still empty";
   if (premise.state !== "changed") return premise.state === "holding" ? `${version} still holds` : `${version} is not proven`;
   if (premise.reason === "connection_reopened") return "is itself reopened";
   if (premise.current == null) return `${version}: ${words(premise.reason)}`;
