@@ -138,6 +138,9 @@ class Load:
         """A new tenant's whole history, out of order, then questions about it."""
         tenant = f"story-{next(self._numbers)}"
         history = generate.history(self.rng, tenant, 30)
+        for _, body, _ in history:
+            if body["tenant"] == "*":  # every tenant would match it: tenants² work at each replay
+                body.pop("summary", None)
         shuffled = self.rng.sample(history, len(history))
         await asyncio.gather(*(self._put(tenant, *message) for message in shuffled))
         now = time.time_ns() // 1000
