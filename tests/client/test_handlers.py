@@ -242,3 +242,13 @@ async def test_kept_text_is_erased_with_the_record_that_it_was_drawn_from(st, wh
             assert (await alice.check("c")).status == "valid"
             await alice.forget(old["id"])
     assert {edition["standing"] for edition in await alice.history(connection="c")} == {"erased"}
+
+
+@pytest.mark.parametrize("name", [42, "3b7a30fd-e0fc-4a11-8c5d-0123456789ab"])
+async def test_a_job_names_its_tenant_as_the_caller_does(st, name):
+    owner, names = st.tenant(name), []
+    await owner.conclude("x", depends_on=[(await owner.source("s").publish("1")).premise()])
+    await owner.source("s").publish("2")
+    st.on_reopened(group="g")(lambda job: names.append(job.tenant.name) or job.close())
+    async with running(st):
+        assert await until(lambda: names) == [name]

@@ -150,7 +150,7 @@ def watch(
 ) -> None:
     """Print notices as connections are reopened, expire or are erased."""
     with suppress(KeyboardInterrupt), closing(st.notices(from_start=from_start)) as notices:
-        wanted = (one for one in notices if tenant is None or one.tenant == normal(tenant))
+        wanted = (one for one in notices if tenant is None or normal(one.tenant) == normal(tenant))
         for notice in islice(wanted, count):
             (output.print_json if as_json else output.print_notice)(notice)
 

@@ -75,12 +75,12 @@ class Runner:
         return []
 
     async def _serve(self, courier: Courier, feed: Feed, key: tuple[str, str]) -> None:
-        tenant, held, pause = AsyncTenant(courier, key[0]), self._held[key], _FIRST_RETRY
+        held, pause = self._held[key], _FIRST_RETRY
         while held:
             taken = len(held)  # one call settles all that came before it
             notice = max((notice for _, notice in held), key=lambda notice: notice.sequence)
             try:
-                done = await self.deal_with(tenant, notice)
+                done = await self.deal_with(AsyncTenant(courier, notice.tenant), notice)
             except Exception:
                 done = False
                 log.exception("%s failed on connection %r; it will be retried", self._group, key[1])
