@@ -2,17 +2,19 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from stilltrue_resolver.engine.matching import Model
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import FactKey
 from stilltrue_resolver.rules.intake import Intake
 
 from .errors import BadSettings
+
+if TYPE_CHECKING:
+    from stilltrue_resolver.engine.matching import Model
 
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?").fullmatch
 _PREFIX = re.compile(r"[A-Za-z0-9._-]{1,200}").fullmatch

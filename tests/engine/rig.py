@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from itertools import count
 
+from stilltrue_resolver.clock import floor_ms, from_ms
 from stilltrue_resolver.engine import Drain, Engine
-from stilltrue_resolver.engine.clock import floor_ms, from_ms
 from stilltrue_resolver.rules import requests, results, times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import FactKey

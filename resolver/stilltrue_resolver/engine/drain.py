@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
+from ..clock import floor_ms
 from ..rules import names, notices, scrub, work
 from ..rules.identity import Key
 from ..rules.table import Reading, Table
@@ -12,7 +13,6 @@ from ..rules.times import NEVER, Instant
 from ..rules.work import Deadline, Erasure, Expire, Job, Look, Matching, Purge, Scan, Send
 from ..store.base import SHARDS, Commit, Group
 from . import erasures, scans
-from .clock import floor_ms
 from .engine import Engine
 from .log import Log
 from .transactor import Place

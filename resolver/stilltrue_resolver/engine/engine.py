@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from ..clock import Clock, ceil_ms, floor_ms, wall_clock
 from ..rules import answers, work, writes
 from ..rules.identity import EVERY_TENANT
 from ..rules.intake import Intake, Put, Write
@@ -12,7 +13,6 @@ from ..rules.times import Instant
 from ..rules.work import Job, Outgoing
 from ..store.base import SHARDS, Commit, Group, Offsets, Store, Unusable, shard_of
 from . import reader
-from .clock import Clock, ceil_ms, floor_ms, wall_clock
 from .fence import Fence
 from .matching import Matcher, Model
 from .reader import Task

@@ -2,11 +2,11 @@
 
 from msgspec.msgpack import Encoder
 
+from ..clock import ceil_ms, floor_ms
 from ..rules import work
 from ..rules.names import STAMP
 from ..rules.table import Table
 from ..store.base import Edit, Group
-from .clock import ceil_ms, floor_ms
 
 _encode = Encoder().encode
 

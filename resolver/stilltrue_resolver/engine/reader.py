@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from random import Random
 from typing import Any, Generic, TypeVar
 
+from ..clock import Clock
 from ..rules.identity import EVERY_TENANT
 from ..rules.names import STAMP
 from ..rules.table import Reading, Snapshot, Table
 from ..store.base import Found, Offsets, Read, Store
-from .clock import Clock
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
+from ..clock import Clock, floor_ms
 from ..rules.table import Reading, Table
 from ..rules.times import SECOND, Instant
 from ..store.base import Commit, Group, Offsets, Store
 from . import reader
-from .clock import Clock, floor_ms
 from .fence import Fence
 from .groups import group_of
 from .reader import Task

@@ -60,7 +60,7 @@ def keep(table: Table, name: bytes, timeline: Timeline, bodies: Bodies) -> None:
 
 def merged(bodies: Bodies, arrival: Version) -> Bodies:
     """`bodies` with one more copy or rival. The body first sent latest wins."""
-    if bodies[0].body == arrival.body and _sent(bodies[0]) <= _sent(arrival):
+    if bodies and bodies[0].body == arrival.body and _sent(bodies[0]) <= _sent(arrival):
         return bodies  # a plain repeat, which a replay is full of
     arrival = replace(arrival, checksum=checksum(arrival))
     rivals = []

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stilltrue_resolver.engine.clock import floor_ms, from_ms
+from stilltrue_resolver.clock import floor_ms, from_ms
 from stilltrue_resolver.rules import requests, times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import normal

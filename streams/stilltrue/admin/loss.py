@@ -1,7 +1,7 @@
 """Going on without messages that neither Redis nor Kafka has any more."""
 
+from stilltrue_resolver.clock import floor_ms
 from stilltrue_resolver.engine import Engine
-from stilltrue_resolver.engine.clock import floor_ms
 from stilltrue_resolver.store.base import Fenced, Unavailable
 
 from .servers import Servers

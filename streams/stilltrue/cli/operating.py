@@ -3,15 +3,17 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from rich.text import Text
 
-from .. import admin
 from ..settings import Settings
 from . import output
 from .app import OPERATOR, AsJson, app, command
+
+if TYPE_CHECKING:
+    from ..admin import Servers
 
 T = TypeVar("T")
 
@@ -31,6 +33,8 @@ Since = Annotated[str | None, typer.Option(help="Only those set aside since this
 @command(_PANEL, OPERATOR)
 def status(settings: Settings, as_json: AsJson = False) -> None:
     """Show the workers, how far behind they are, and the work owed."""
+    from .. import admin
+
     found = _run(settings, admin.status)
     if as_json:
         output.print_json(found)
@@ -46,6 +50,8 @@ def status(settings: Settings, as_json: AsJson = False) -> None:
 @command(_PANEL, OPERATOR)
 def doctor(settings: Settings, as_json: AsJson = False) -> None:
     """Check that Kafka and Redis can be reached, and are set up safely. Exits 1 on an error."""
+    from .. import admin
+
     findings = _run(settings, admin.examine)
     if as_json:
         output.print_json(findings)
@@ -62,6 +68,8 @@ def accept_loss(
     yes: Annotated[bool, typer.Option("--yes", help="Do it. Otherwise, only show it.")] = False,
 ) -> None:
     """Let the workers go on without messages that neither Redis nor Kafka has any more."""
+    from .. import admin
+
     lost = _run(settings, admin.accept_loss if yes else admin.find_loss)
     for sentence in lost:
         output.say(sentence)
@@ -86,6 +94,8 @@ def list_letters(
     as_json: AsJson = False,
 ) -> None:
     """List refused messages. With --json, each comes with its text."""
+    from .. import admin
+
     selection = admin.Selection(
         ids=ids or [], topic=topic, tenant=tenant, error=error, since=since, limit=limit
     )
@@ -111,6 +121,8 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Send refused messages again, if they would now be accepted."""
+    from .. import admin
+
     selection = admin.Selection(ids=ids or [], topic=topic, tenant=tenant, error=error, since=since)
     replays = _run(settings, lambda servers: admin.replay(servers, selection, dry_run))
     if as_json:
@@ -123,7 +135,9 @@ def replay(
     output.say(f"{len(replays) - left} {sent}; {left} would be refused again.")
 
 
-def _run(settings: Settings, call: Callable[[admin.Servers], Awaitable[T]]) -> T:
+def _run(settings: Settings, call: Callable[["Servers"], Awaitable[T]]) -> T:
+    from .. import admin  # in each command, since the drivers would slow the start of all others
+
     async def connected() -> T:
         async with admin.connect(settings) as servers:
             return await call(servers)

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import msgspec
 
-from stilltrue_resolver.engine.clock import ceil_ms, from_ms, wall_clock
+from stilltrue_resolver.clock import ceil_ms, from_ms, wall_clock
 from stilltrue_resolver.rules import requests, results, times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.times import NEVER, Instant

@@ -5,8 +5,8 @@ from collections import defaultdict
 from itertools import count
 from typing import Any
 
+from stilltrue_resolver.clock import from_ms
 from stilltrue_resolver.engine import Drain, Engine
-from stilltrue_resolver.engine.clock import from_ms
 from stilltrue_resolver.rules import requests
 from stilltrue_resolver.rules.times import Instant
 from stilltrue_resolver.rules.work import REASSESSMENTS, Outgoing

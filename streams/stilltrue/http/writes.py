@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from stilltrue_resolver.engine.clock import floor_ms, from_ms, wall_clock
+from stilltrue_resolver.clock import floor_ms, from_ms, wall_clock
 from stilltrue_resolver.rules import results
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import RESULTS, Ending, Write

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from stilltrue_resolver.engine.clock import from_ms
+from stilltrue_resolver.clock import from_ms
 from stilltrue_resolver.rules import times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.identity import normal

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from stilltrue_resolver.engine.clock import from_ms
+from stilltrue_resolver.clock import from_ms
 from stilltrue_resolver.rules import limits, times
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.times import NEVER, Instant

@@ -6,10 +6,10 @@ The offsets in Redis say where to read.
 import asyncio
 from time import monotonic
 
+from stilltrue_resolver.clock import from_ms
 from stilltrue_resolver.engine import Engine, Fence
 from stilltrue_resolver.engine.adoption import Adopter
 from stilltrue_resolver.engine.chain import Chain
-from stilltrue_resolver.engine.clock import from_ms
 from stilltrue_resolver.rules import adoption
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Write

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...clock import Clock
 from ...rules import limits, names
 from ...rules.episodes import comparing, filing, matches
 from ...rules.episodes.catalogue import Entry
@@ -17,7 +18,6 @@ from ...rules.identity import EVERY_TENANT
 from ...rules.table import Reading, Table
 from ...store.base import Store
 from .. import reader
-from ..clock import Clock
 from ..reader import Task
 from ..transactor import Place, Transactor
 from . import entries

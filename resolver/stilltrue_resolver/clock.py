@@ -1,8 +1,10 @@
+"""The clock that the engine passes to the rules, and Kafka's milliseconds."""
+
 import time
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ..rules.times import EPOCH, FOREVER, MILLISECOND, NEVER, Instant
+from .rules.times import EPOCH, FOREVER, MILLISECOND, NEVER, Instant
 
 Clock: TypeAlias = Callable[[], Instant]
 
