@@ -76,7 +76,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def topic(self, name: str) -> str:
         return f"{self.prefix}.{name}"
 
-    def model(self) -> Model:
+    def model(self) -> "Model":
         model = Model(self.embedding_model)
         if problem := model.problem():
             raise BadSettings(f"{variable('embedding_model')} {problem}.")
