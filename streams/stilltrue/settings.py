@@ -77,6 +77,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return f"{self.prefix}.{name}"
 
     def model(self) -> "Model":
+        from stilltrue_resolver.engine.matching import Model  # the client does without the engine
+
         model = Model(self.embedding_model)
         if problem := model.problem():
             raise BadSettings(f"{variable('embedding_model')} {problem}.")
