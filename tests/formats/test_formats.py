@@ -1,0 +1,60 @@
+"""What any release stored opens, whole, in this one."""
+
+import gzip
+import json
+
+import pytest
+
+from stilltrue_resolver.engine.engine import FORMAT
+from stilltrue_resolver.store.base import Unusable
+from stilltrue_resolver.store.redis import RedisStore
+from tests.engine.rig import Rig
+from tests.formats.keep import FOLDER, PREFIX
+from tests.messages import record
+
+KEPT = sorted(FOLDER.glob("*.json.gz"))
+
+
+@pytest.fixture
+async def rig(redis_server, prefix):
+    store = RedisStore(redis_server.url, prefix)
+    yield Rig(store)
+    await store.close()
+
+
+async def restore(rig, path):
+    kept, client = json.loads(gzip.decompress(path.read_bytes())), await rig.store.client()
+    for key, (kind, entries) in kept["keys"].items():
+        key = (rig.store.prefix + key.removeprefix(PREFIX)).encode("latin-1")
+        if kind == "hash":
+            await client.hset(
+                key, mapping={f.encode("latin-1"): v.encode("latin-1") for f, v in entries}
+            )
+        else:
+            await client.zadd(key, {member.encode("latin-1"): score for member, score in entries})
+    return kept["answers"]
+
+
+def test_todays_format_has_been_kept():
+    assert FOLDER / f"{FORMAT}.json.gz" in KEPT
+
+
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.name)
+async def test_kept_data_gives_its_answers_finishes_its_work_and_takes_more(rig, path):
+    answers = await restore(rig, path)
+    await rig.engine.open()
+    for request, answer in answers:
+        assert answer.items() <= (await rig.ask(request)).items()
+
+    await rig.put("writes", record("newer", 5, "other", "f"))
+    reopened = {n["connection_id"] for n in await rig.notices() if n["status"] == "reopened"}
+    assert reopened == {"on-source", "on-fact"}
+    assert [(one["request_id"], one["records"]) for one in rig.sent["results"]] == [
+        ("owed", ["gone"])
+    ]
+
+
+async def test_a_later_format_is_refused_by_name(rig):
+    await rig.store.agree({"format": "999"})
+    with pytest.raises(Unusable, match="format `999`"):
+        await rig.engine.open()
