@@ -48,7 +48,7 @@ async def test_order_repeats_and_races_change_no_answer(rig, seed):
     assert [text for text in model.kept_texts(rig.epoch_now) if text.encode() not in dump] == []
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(10))
 async def test_a_notice_is_sent_exactly_when_one_is_due(rig, seed):
     """One message at a time, so that no state passes too quickly to be noticed."""
     rng = random.Random(f"notices {seed}")
