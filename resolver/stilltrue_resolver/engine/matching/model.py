@@ -82,7 +82,7 @@ class Model:
         if self._source in (AUTO, OFF):
             return None
         if not _is_installed():
-            return "needs the `semantic` extra: pip install 'stilltrue[semantic]'"
+            return "needs stilltrue installed with its `semantic` extra"
         if _is_folder(self._source) and not all(p.is_file() for p in _in(Path(self._source))):
             return "must be a folder that has model.onnx (or onnx/model.onnx) and tokenizer.json"
         return None
