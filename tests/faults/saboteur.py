@@ -14,7 +14,7 @@ from pathlib import Path
 from stilltrue.cli import main
 from stilltrue.kafka import consumer
 from stilltrue.kafka.log import KafkaLog
-from stilltrue.worker import answerer, applier, stalls
+from stilltrue.worker import applier, parking, stalls
 from stilltrue_resolver.engine import Drain, Engine
 from stilltrue_resolver.engine.adoption import Adopter
 from stilltrue_resolver.store.redis import RedisStore
@@ -124,7 +124,7 @@ def short_sessions():
 
 
 def small_parking():
-    answerer._PARKED_BYTES = 200_000
+    parking._MOST_BYTES = 200_000
 
 
 def adrift():

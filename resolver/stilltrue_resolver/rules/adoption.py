@@ -13,9 +13,6 @@ from . import names, notices
 from .identity import Key
 from .table import Reading, Table
 from .times import NEVER
-from .work import Look
-
-_LOOK = 100  # connections in one job
 
 
 class Sent(Struct, gc=False):
@@ -48,12 +45,8 @@ def read(key: bytes | None, value: bytes | None) -> Sent | None:
 def adopt(table: Table, sent: list[Sent]) -> Reading[None]:
     table.want(names.noticed(one.key) for one in sent)
     yield
-    # Touching `changes` commits even where nothing changed, which proves that the rows still stand.
-    owed = table.changes.owed
-    keys = list({one.key: None for one in sent if _adopt(table, one)})
-    for first in range(0, len(keys), _LOOK):
-        editions = [(key, NEVER) for key in keys[first : first + _LOOK]]
-        owed.append((Look(table.tenant, editions, table.snapshot.nonce()), table.now))
+    # This commits even where nothing was adopted, which proves that the rows still stand.
+    table.owe_looks(list({(one.key, NEVER): None for one in sent if _adopt(table, one)}))
 
 
 def _adopt(table: Table, sent: Sent) -> bool:

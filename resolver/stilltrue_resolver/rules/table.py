@@ -14,7 +14,7 @@ from msgspec.msgpack import Decoder
 from . import names
 from .rows import Fact, Timeline
 from .times import FOREVER, NEVER, Instant
-from .work import Job
+from .work import Job, Look
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,6 +26,7 @@ _FACT = Decoder(Fact).decode, Fact
 _FACT_LETTER = names.FACT[0]
 _UNREAD = b"unread"
 _ENDED = object()
+_LOOK = 100  # editions in one job
 
 
 class Span(NamedTuple):
@@ -259,6 +260,12 @@ class Table:
     def unindex(self, prefix: bytes, member: bytes) -> None:
         self.changes.indexed[prefix].discard(member)
         self.changes.unindexed[prefix].add(member)
+
+    def owe_looks(self, editions: list[tuple[str, Instant]]) -> None:
+        """Counts as a change even where there are none."""
+        pages = (editions[first : first + _LOOK] for first in range(0, len(editions), _LOOK))
+        jobs = (Look(self.tenant, page, self.snapshot.nonce()) for page in pages)
+        self.changes.owed += [(job, self.now) for job in jobs]
 
     def owe(self, job: Job, due: Instant = NEVER) -> None:
         self.changes.owed.append((job, max(due, self.now)))

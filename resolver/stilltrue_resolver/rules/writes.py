@@ -11,9 +11,8 @@ from .intake import Ending, Put, Write
 from .rows import Retraction, Timeline, Version
 from .table import Reading, Table
 from .times import Instant
-from .work import Expire, Look
+from .work import Expire
 
-_LOOK = 100  # editions in one job
 _BY_INSTANT = attrgetter("instant")
 
 
@@ -43,8 +42,8 @@ def apply(table: Table, writes: Sequence[Write]) -> Reading[None]:
             to_look_at.append((names.key_in(write.name), write.instant))
     if to_scrub:
         erasure.begin(table, to_scrub)
-    for first in range(0, len(to_look_at), _LOOK):
-        table.owe(Look(table.tenant, to_look_at[first : first + _LOOK], table.snapshot.nonce()))
+    if to_look_at:
+        table.owe_looks(to_look_at)
 
 
 def _is_late(table: Table, write: Write) -> bool:

@@ -20,7 +20,6 @@ from .service import Loop, persist, wait_for
 from .stalls import Progress
 
 _IN_FLIGHT = 3  # batches, so that Python works on one while Redis and Kafka work on others
-_PARKED_BYTES = 32_000_000  # beyond this, requests wait in Kafka
 
 
 class Answerer(Loop):
@@ -41,7 +40,7 @@ class Answerer(Loop):
 
     async def turn(self) -> None:
         subscription = self._subscription or await self._join()
-        if self._in_flight >= _IN_FLIGHT or self._barrier.parking.bytes > _PARKED_BYTES:
+        if self._in_flight >= _IN_FLIGHT or self._barrier.parking.is_full:  # wait in Kafka
             self._landed.clear()
             await wait_for(self._landed, 0.05)
             return

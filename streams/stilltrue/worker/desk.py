@@ -13,8 +13,6 @@ from stilltrue_resolver.store.base import Unavailable, shard_of
 from .barrier import BATCH, Barrier
 from .parking import Pending
 
-_PARKED_BYTES = 32_000_000  # beyond this, callers are told to come back
-
 
 class Call:
     """Stands where a request from Kafka has its record."""
@@ -36,7 +34,7 @@ class Desk(Barrier):
         self._arrivals: list[Pending] = []
 
     async def answer(self, requests: list[tuple[Request, bytes]]) -> list[bytes]:
-        if self.parking.bytes > _PARKED_BYTES:
+        if self.parking.is_full:
             raise Unavailable("Too many requests already wait for the workers to catch up.")
         now, calls = monotonic(), [Call(message) for _, message in requests]
         pendings = [

@@ -11,6 +11,7 @@ from stilltrue_resolver.store.base import Offsets
 
 from ..kafka.consumer import Partition, Record
 
+_MOST_BYTES = 32_000_000
 _OVERHEAD = 500  # bytes, so that a flood of tiny requests counts too
 
 
@@ -33,6 +34,10 @@ class Parking:
         self._soonest = inf
         # Horizons only grow, so each shard's requests become ready in the order they came.
         self._queues: dict[int, deque[Pending]] = defaultdict(deque)
+
+    @property
+    def is_full(self) -> bool:
+        return self.bytes > _MOST_BYTES
 
     @property
     def shards(self) -> list[int]:
