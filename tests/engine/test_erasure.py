@@ -1,4 +1,5 @@
 import json
+from itertools import permutations
 
 import pytest
 
@@ -152,3 +153,18 @@ async def test_the_longest_ids_fit_a_receipt(rig):
     await rig.put("writes", *(record(id, day) for id in ids for day in (1, 9)))
     await rig.put("writes", ending("erase", 8, everything=True, request_id="r"))
     assert await receipt(rig) == {"records": ids, "rewritten": ids, "connections": []}
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+async def test_erased_rivals_rank_by_their_first_copies(rig, order):
+    """The winner's fact decides which fact the erased version still holds its place in."""
+    loser, winner = record("m", 2, "one", "f", tenant="t"), record("m", 2, "two", "g", tenant="t")
+    copies = [(loser, 30), (winner, 20), (loser, 10)]
+    await rig.put("writes", ending("erase", 3, id="m"), record("old", 1, "old", "f"))
+    first = record("m", 2, "three", "f", tenant="t"), 5
+    for body, late_ms in (first, *(copies[place] for place in order)):
+        await rig.engine.apply([rig.decode("writes", body, 1_780_000_000_000 + late_ms)])
+    result = await rig.ask(recall({"id": "old"}))
+    assert (result["memories"], result["withheld"]) == ([{"id": "old"}], [])
+    in_g = await rig.ask({"op": "history", "fact_id": "g"})
+    assert [version["standing"] for version in in_g["versions"]] == ["erased"]

@@ -62,7 +62,7 @@ def merged(bodies: Bodies, arrival: Version) -> Bodies:
     """`bodies` with one more copy or rival. The body first sent latest wins."""
     if bodies and bodies[0].body == arrival.body and _sent(bodies[0]) <= _sent(arrival):
         return bodies  # a plain repeat, which a replay is full of
-    arrival = replace(arrival, checksum=checksum(arrival))
+    kept = arrival = replace(arrival, checksum=checksum(arrival))
     rivals = []
     for body in bodies:
         if not _same(body, arrival):
@@ -70,8 +70,8 @@ def merged(bodies: Bodies, arrival: Version) -> Bodies:
         elif _sent(body) <= _sent(arrival):
             return bodies
         elif body.body is None:
-            arrival = replace(body, sent=arrival.sent, offset=arrival.offset)
-    rivals.append(arrival)
+            kept = replace(body, sent=arrival.sent, offset=arrival.offset)
+    rivals.append(kept)
     rivals.sort(key=lambda body: (body.sent, body.offset, body.checksum), reverse=True)
     return tuple(rivals)
 
