@@ -107,3 +107,17 @@ async def test_review_gives_each_reason(desk):
 def test_a_cost_is_a_number_that_is_not_negative(desk, cost):
     with pytest.raises(Refused, match="`cost`"):
         desk.decode("connections", advice("c", 1, "1", cost=cost, tenant="t"))
+
+
+async def test_reuses_are_exact_up_to_a_thousand_and_then_take_no_more_room(desk):
+    async def counted(first, last):
+        await desk.tell(*reused("c", *range(1_700_000_000 + first, 1_700_000_000 + last)))
+        return (await desk.ask({"op": "stats"}))["total"]["reuses"]
+
+    await desk.tell(connection("c", 1), topic="connections")
+    assert await counted(0, 1_000) == 1_000
+    room = len(await desk.dump())
+    estimate = await counted(500, 10_000)
+    assert estimate == pytest.approx(10_000, rel=0.1)
+    assert await counted(4_000, 5_000) == estimate
+    assert len(await desk.dump()) < room + 100

@@ -11,5 +11,6 @@ OPEN_QUESTIONS = 10  # of one episode
 NOTE_BYTES = 2_000  # a correction, a piece of feedback, an answer
 NOTES = 200  # of each kind, the latest that an episode or connection keeps
 LOOK_BACK = 100  # changes for a late episode; matches kept for one; editions in the ledger
+EXACT_REUSES = 1_000  # of one connection; more are estimated
 SUMMARY_CHARACTERS = 2_000  # that are matched
 HOURS_AHEAD = 24  # a date further ahead would pin its fact for ever

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
 from .. import names
 from ..rows import Version
 from ..table import Reading, Span, Table
 from ..timelines import Bodies
 from ..times import FOREVER, Instant
-from . import catalogue, changes, matches, notes, places, queues, subjects
+from . import catalogue, changes, matches, notes, places, queues, reuses, subjects
 from .catalogue import Entry
 from .notes import Note
 from .subjects import Wording
@@ -18,7 +16,6 @@ SUBJECTS = (names.EPISODE, names.CONNECTION, names.QUESTION)
 
 _LISTS = {names.EPISODE: places.EPISODES, names.QUESTION: places.QUESTIONS}
 _REFILED_FOR = (notes.CORRECTION, notes.JUDGEMENT, notes.ADOPTED)
-_decode_count = msgspec.msgpack.Decoder(int).decode
 
 
 def written(table: Table, name: bytes, editions: Bodies) -> None:
@@ -39,16 +36,12 @@ def written(table: Table, name: bytes, editions: Bodies) -> None:
 def note(table: Table, given: Note) -> None:
     kind = given.slot[:1]
     if kind == notes.REUSED:
-        _count_reuse(table, given.name, names.pack(given.instant))
+        reuses.note(table, given.name, given.instant)
     elif notes.keep(table, given):
         if kind == notes.JUDGEMENT:
             table.index(places.judged(given.slot[1:].split(names.SEP)[0]), given.name)
         if kind in _REFILED_FOR:
             queues.file(table, given.name)
-
-
-def reuse_count(table: Table, connection: bytes) -> int:
-    return table.row(places.reuse_count(connection), _decode_count, int)
 
 
 def rows_about(timelines: Iterable[bytes]) -> list[bytes]:
@@ -124,11 +117,3 @@ def _look_back(table: Table, filed: dict[bytes, Wording]) -> Reading[None]:
 
 def _may_have_conditions(edition: Version) -> bool:
     return edition.body is not None and b'"conditions"' in edition.body
-
-
-def _count_reuse(table: Table, connection: bytes, instant: bytes) -> None:
-    """The instants are kept so that a repeat counts once."""
-    count = reuse_count(table, connection)
-    if table.page(Span(places.reuses(connection), instant, 1)) != [instant]:
-        table.index(places.reuses(connection), instant)
-        table.save(places.reuse_count(connection), count + 1)

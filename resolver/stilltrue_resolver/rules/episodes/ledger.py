@@ -20,7 +20,7 @@ from ..rows import Version
 from ..survey import Survey, Verdict
 from ..table import Reading, Span, Table
 from ..times import HOUR, NEVER, Instant
-from . import catalogue, filing, matches, notes, places, subjects
+from . import catalogue, matches, notes, places, reuses, subjects
 from .messages import FeedbackMessage, Paged, Reason, ReviewMessage, StatsMessage
 
 Json = dict[str, Any]
@@ -146,12 +146,12 @@ def _connection(table: Table, name: bytes, verdict: Verdict) -> Account | None:
     hidden = verdict.status == "erased" or verdict.unsure
     if hidden or not (editions := subjects.editions(table, name, limits.LOOK_BACK)):
         return None
-    reuses = filing.reuse_count(table, name)
+    reused = reuses.count(table, name)
     costs = _costs(editions)
     figures = {
         "connections": 1,
-        "reuses": reuses,
-        "effort_saved": reuses * costs[0],
+        "reuses": reused,
+        "effort_saved": reused * costs[0],
         "reassessments": len(editions) - 1,
         "needless_reopenings": sum(_is_needless(*pair) for pair in pairwise(editions)),
         "effort_spent": sum(costs[:-1]),  # the first would have been spent without any memory

@@ -42,13 +42,9 @@ def ticket(change: bytes) -> bytes:
     return b"~t" + change
 
 
-def reuse_count(connection: bytes) -> bytes:
-    return b"~u" + connection
-
-
 def reuses(connection: bytes) -> bytes:
-    """Index: the instants at which it was reused."""
-    return b"~u" + connection + SEP
+    """Row: hashes of the instants at which it was reused."""
+    return b"~u" + connection
 
 
 def bucket_of(subject: bytes) -> int:
