@@ -1,5 +1,6 @@
 """Commands on episodes and their matches."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -12,7 +13,7 @@ from ..errors import InvalidMessage
 from . import files, output
 from .app import AsJson, At, TenantName, app, command
 from .connections import SourceKind
-from .records import print_receipt
+from .records import run_erase
 
 PANEL = "Episodes"
 
@@ -109,7 +110,7 @@ def forget(
     st: StillTrue, id: Episode, tenant: TenantName, wait: Wait = False, as_json: AsJson = False
 ) -> None:
     """Erase an episode for good, with all that was made from it."""
-    print_receipt(st.tenant(tenant).episodes.forget(id, wait=3_600 * wait), wait, as_json)
+    run_erase(partial(st.tenant(tenant).episodes.forget, id), wait, as_json)
 
 
 @command(None, within=episodes)

@@ -1,5 +1,6 @@
 """Commands on recognition questions."""
 
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -12,7 +13,7 @@ from ..client.findings import Trial
 from . import output
 from .app import AsJson, At, TenantName, app, command
 from .episodes import PANEL, Audience, Episode, Wait, warn_if_pending
-from .records import print_receipt
+from .records import run_erase
 
 questions = typer.Typer(help="Propose, test and adopt recognition questions.", no_args_is_help=True)
 app.add_typer(questions, name="questions", rich_help_panel=PANEL)
@@ -96,7 +97,7 @@ def forget(
     st: StillTrue, id: Question, tenant: TenantName, wait: Wait = False, as_json: AsJson = False
 ) -> None:
     """Erase every version of a question."""
-    print_receipt(st.tenant(tenant).questions.forget(id, wait=3_600 * wait), wait, as_json)
+    run_erase(partial(st.tenant(tenant).questions.forget, id), wait, as_json)
 
 
 @command(None, within=questions, name="list")

@@ -1,5 +1,7 @@
 """Commands on records."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -148,11 +150,11 @@ def forget(
     )
     given = {"fact": fact_value(st, fact), "id": id, "connection": connection}
     target = {name: value for name, value in given.items() if value is not None}
-    receipt = st.tenant(tenant).forget(**target, wait=3_600 if wait else 0)
-    print_receipt(receipt, wait, as_json)
+    run_erase(partial(st.tenant(tenant).forget, **target), wait, as_json)
 
 
-def print_receipt(receipt: Receipt, wait: bool, as_json: bool) -> None:
+def run_erase(forget: Callable[..., Receipt], wait: bool, as_json: bool) -> None:
+    receipt = forget(wait=3_600 if wait else 0)
     if as_json:
         output.print_json(receipt if wait else {"sent": True})
     elif wait:
