@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaError
 from stilltrue.kafka import topics
 from stilltrue_resolver.engine.drain import CLAIM_MS
 from stilltrue_resolver.store.base import SHARDS, Unavailable, shard_of
-from stilltrue_resolver.store.scripts import ShardKeys
+from stilltrue_resolver.store.keys import ShardKeys
 
 from . import environments
 from .bench import PATIENCE

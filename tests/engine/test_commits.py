@@ -9,7 +9,7 @@ import pytest
 from stilltrue_resolver.engine import Fence
 from stilltrue_resolver.rules import requests, times
 from stilltrue_resolver.rules.writes import apply
-from stilltrue_resolver.store.base import Fenced, Unusable, shard_of
+from stilltrue_resolver.store.base import Fenced, Unavailable, Unusable, shard_of
 from tests.engine.rig import Rig
 from tests.messages import recall, record
 
@@ -31,6 +31,25 @@ async def test_a_worker_with_an_outdated_offset_writes_nothing(rig):
         await rig.engine.apply(writes(rig, record("m", 1)), frozen, {"p": 3})
     assert (await rig.ask(recall({"id": "m"})))["untracked"] == ["m"]
     assert (await Fence.read(rig.store)).lowest("p") == 7
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_batch_waits_for_the_one_before_and_never_skips_it(rig, monkeypatch, fails):
+    fence, read = await Fence.read(rig.store), rig.store.read
+
+    async def slow(*args, **options):
+        monkeypatch.undo()
+        for _ in range(10):  # time for the next batch to finish, if it could
+            await read(*args, **options)
+        if fails:
+            raise Unavailable
+        return await read(*args, **options)
+
+    monkeypatch.setattr(rig.store, "read", slow)
+    batches = (rig.engine.apply(writes(rig, record(n, 1)), fence, {"p": n}) for n in (1, 2))
+    outcomes = await asyncio.gather(*batches, return_exceptions=True)
+    assert list(map(type, outcomes)) == ([Unavailable, Fenced] if fails else [type(None)] * 2)
+    assert (await Fence.read(rig.store)).highest("p") == (0 if fails else 2)
 
 
 async def test_workers_that_race_on_the_same_facts_lose_no_version(rig):
@@ -65,6 +84,14 @@ async def test_an_answer_comes_from_one_moment_while_writes_go_on(rig):
         assert first == second
         seen.add(first)
     assert len(seen) > 5
+
+
+async def test_a_promotion_comes_from_the_moment_of_its_fact(rig, monkeypatch):
+    old = record("old", 1, "old", "f")
+    await rig.put("writes", old, record("new", 2, "new", "f"))
+    between_reads(rig, monkeypatch, lambda: rig.put("writes", record("new", 3, "moved", "g")))
+    result = await rig.ask(recall(old))
+    assert (result["memories"], result["withheld"]) == ([], [{"id": "old", "reason": "superseded"}])
 
 
 async def test_one_batch_may_touch_more_rows_than_lua_can_unpack(rig):

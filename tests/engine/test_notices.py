@@ -131,8 +131,7 @@ async def test_a_change_during_a_fan_out_reaches_those_already_passed(rig):
         )
     await rig.drain()
     await rig.put("changes", change("s", 2, 3), tenant="*")
-    for _ in range(2):
-        await Drain(rig.engine, rig).round()
+    await Drain(rig.engine, rig).round()
     assert 0 < len(rig.sent["reassessments"]) < 3600
 
     await rig.put("changes", change("s", 1, 4), tenant="*")

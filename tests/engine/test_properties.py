@@ -1,11 +1,16 @@
 """Seeded histories, delivered in any order, with repeats, by workers that race."""
 
 import asyncio
+import json
 import random
 
 import pytest
 
-from stilltrue_resolver.engine import Drain
+from stilltrue_resolver.engine import Drain, glances
+from stilltrue_resolver.rules import requests
+from stilltrue_resolver.store.memory import MemoryStore
+from tests.engine.rig import Rig
+from tests.messages import recall
 from tests.model import Model, generate
 from tests.model.compare import assert_matches
 from tests.model.values import date_of, instant, name
@@ -77,3 +82,26 @@ def gist(entry):
 
 def pin(premise):
     return (instant if premise["kind"] in ("record", "connection") else name)(premise["version"])
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+async def test_a_glance_gives_the_whole_answer_or_none(seed):
+    """After each message, since most facts are settled only for a while."""
+    rng, rig, glanced = random.Random(f"glances {seed}"), Rig(MemoryStore()), 0
+    for tenant in "abcdef":
+        history, model, puts = generate.history(rng, tenant, 40), Model(), []
+        for topic, body, sent_ms in rng.sample(history, len(history)):
+            model.add(topic, body, sent_ms)
+            await rig.engine.apply([rig.decode(topic, body, sent_ms)])
+            if topic != "writes":
+                continue
+            if body.get("op", "put") == "put":
+                puts.append(body)
+            for size in (1, 1, 2, 3) if puts else ():
+                hits = [hit | {"score": rng.random()} for hit in rng.choices(puts, k=size)]
+                request = recall(*hits, tenant=tenant, request_id="r")
+                asked = requests.read(rig.intake, json.dumps(request).encode())
+                for result, _ in (await glances.answer(rig.store, [asked])).values():
+                    assert_matches(json.loads(result.value), model.answer(request, rig.epoch_now))
+                    glanced += 1
+    assert glanced

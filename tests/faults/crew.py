@@ -14,7 +14,7 @@ from stilltrue import admin
 from stilltrue.settings import Settings
 from stilltrue_resolver.engine import Fence
 from stilltrue_resolver.store.base import SHARDS, Unavailable
-from stilltrue_resolver.store.scripts import ShardKeys
+from stilltrue_resolver.store.keys import ShardKeys
 from tests.deployment import Deployment
 from tests.waiting import until
 

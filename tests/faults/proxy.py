@@ -26,7 +26,11 @@ class Proxy:
         async def requests():
             nonlocal doomed
             while data := await from_client.read(1 << 18):
-                if self.replies_to_lose and not doomed and COMMIT.sha.encode() in data:
+                if (
+                    self.replies_to_lose
+                    and not doomed
+                    and (COMMIT.sha in data or COMMIT.source in data)
+                ):
                     self.replies_to_lose -= 1
                     doomed = True
                 to_server.write(data)

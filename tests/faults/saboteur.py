@@ -119,8 +119,9 @@ def slow_applier():
 def short_sessions():
     """Not a defect: a dead worker's partitions and jobs move on sooner, which shortens a test."""
     from stilltrue_resolver.engine import drain
+    from stilltrue_resolver.rules import notices
 
-    consumer.SESSION_MS, drain.CLAIM_MS = 1_500, 1_500
+    consumer.SESSION_MS, drain.CLAIM_MS, notices.CLAIM = 1_500, 1_500, 1_500_000
 
 
 def small_parking():
@@ -135,12 +136,12 @@ def adrift():
         await asyncio.Future()
 
     @around(consumer.Consumer, "poll")
-    async def poll(original, self, most):
+    async def poll(original, self, *limits):
         if armed and len(doomed) < 2 and self not in doomed:
             doomed.append(self)
             self._kafka._client.coordinator_lookup = lambda *_: never()
             self._kafka._coordinator.coordinator_dead()
-        return await original(self, most)
+        return await original(self, *limits)
 
 
 def stall(kind):
@@ -148,14 +149,14 @@ def stall(kind):
         stalls.LIMIT = 3
 
         @around(consumer.Consumer, "poll")
-        async def poll(original, self, most):
+        async def poll(original, self, *limits):
             if armed and kind == "event loop":
                 time.sleep(3_600)
             if armed and kind == "service":
                 await asyncio.Future()
             if armed:
                 self._kafka.pause(*self._kafka.assignment())
-            return await original(self, most)
+            return await original(self, *limits)
 
     return plant
 

@@ -16,7 +16,7 @@ from stilltrue.local.kafka import CLUSTER_ID, PROPERTIES
 from tests.waiting import until
 
 # A Redis user's rights, as docs/operations.md has them.
-RIGHTS = "+@read +@write +@scripting +@connection -@dangerous +info +cluster|slots"
+RIGHTS = "+@read +@write +@scripting +@transaction +@connection -@dangerous +info +cluster|slots"
 PURGE = "+config|get +bgrewriteaof +bgsave +acl|whoami +acl|dryrun"
 
 

@@ -39,7 +39,7 @@ async def test_a_backlog_does_not_hold_up_another_tenant_of_its_shard(rig, backl
     rig.now += times.SECOND
     await rig.put("changes", change("s", "2", 1), tenant=NEIGHBOUR)
     await rig.put("connections", connection("c", 1, on_source("s", "1")), tenant=NEIGHBOUR)
-    for _ in range(2):  # one to look, one to send
+    for _ in range(2):
         rig.now += times.SECOND
         await Drain(rig.engine, rig).round()
     assert [notice["tenant"] for notice in rig.sent["reassessments"]] == [NEIGHBOUR]

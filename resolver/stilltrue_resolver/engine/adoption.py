@@ -7,14 +7,15 @@ from ..rules import adoption
 from ..rules.adoption import Sent
 from ..store.base import SHARDS, Offsets, shard_of
 from .engine import Engine
-from .fence import Fence
-from .transactor import Move, Place, Transactor
+from .fence import Fence, Move
+from .reader import GiveWay
+from .transactor import Place, Transactor
 
 
 class Adopter:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, give_way: GiveWay | None = None) -> None:
         # Not the engine's own, where a clash with a fan-out would slow that tenant's writes.
-        self._transactor = Transactor(engine.store, engine.clock)
+        self._transactor = Transactor(engine.store, engine.clock, give_way)
 
     async def adopt(self, sent: Iterable[Sent], fence: Fence, positions: Offsets) -> None:
         by_place: dict[Place, list[Sent]] = defaultdict(list)

@@ -67,12 +67,12 @@ def _guarded(group: Group, guard: Edit) -> Group:
 class ChainedStore(RedisStore):
     """Within `Chain.anew`, raises `Fenced` where a shard has lost an earlier commit."""
 
-    async def commit(self, commits: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
+    async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
         chain = _current.get()
         if chain is None:
-            return await super().commit(commits, now_ms)
-        linked = {n: chain.link(n, one) for n, one in commits.items() if chain.takes(n, one)}
-        outcomes = await super().commit({**commits, **linked}, now_ms)
-        if any(len(commits[n].groups) in outcomes[n].refused for n in linked):
+            return await super().commit(by_shard, now_ms)
+        linked = {n: chain.link(n, one) for n, one in by_shard.items() if chain.takes(n, one)}
+        outcomes = await super().commit({**by_shard, **linked}, now_ms)
+        if any(len(by_shard[n].groups) in outcomes[n].refused for n in linked):
             raise Fenced
         return outcomes

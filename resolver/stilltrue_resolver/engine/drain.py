@@ -9,29 +9,37 @@ from ..clock import floor_ms
 from ..rules import names, notices, scrub, work
 from ..rules.identity import Key
 from ..rules.table import Reading, Table
-from ..rules.times import NEVER, Instant
+from ..rules.times import MILLISECOND, NEVER, Instant
 from ..rules.work import Deadline, Erasure, Expire, Job, Look, Matching, Purge, Scan, Send
 from ..store.base import SHARDS, Commit, Group
+from ..together import together
 from . import erasures, scans
 from .engine import Engine
 from .log import Log
-from .transactor import Place
+from .reader import GiveWay
+from .transactor import Place, Rule, Transactor
 
 J = TypeVar("J")
 T = TypeVar("T")
 
-CLAIM_MS = 10_000  # after this, a dead worker's jobs go to another
-_SLICE = 250  # connections looked at between two chances for requests to be served
+CLAIM_MS = work.CLAIM // MILLISECOND
+_SLICE = 200  # connections that share their reads and their commit
+_HANDS = 2  # so that Python works for one while Redis or Kafka works for the other
 
 
 class Drain:
     def __init__(
-        self, engine: Engine, log: Log, aside: Callable[[Awaitable[None]], None] | None = None
+        self,
+        engine: Engine,
+        log: Log,
+        aside: Callable[[Awaitable[None]], None] | None = None,
+        give_way: GiveWay | None = None,
     ) -> None:
         """`aside` takes work that may last for minutes; without it, the round waits for that."""
         self._engine = engine
         self._log = log
         self._aside = aside
+        self._transactor = Transactor(engine.store, engine.clock, give_way)
 
     async def round(self, shards: Iterable[int] = range(SHARDS)) -> bool:
         """Take each job that is due one step further. False if there was none."""
@@ -39,8 +47,9 @@ class Drain:
         claimed = await self._engine.store.claim(shards, now_ms, now_ms + CLAIM_MS)
         jobs = {shard: list(map(work.decode, some)) for shard, some in claimed.items() if some}
         await self._send({shard: _of(Send, some) for shard, some in jobs.items()})
+        turns = iter(jobs.items())
+        await together(self._look_in(turns) for _ in range(min(_HANDS, len(jobs))))
         for shard, some in jobs.items():
-            await self._look(shard, some)
             await self._expire(shard, _of(Expire, some))
             await erasures.advance(self._engine, self._log, shard, _of(Erasure, some))
             if purges := _of(Purge, some):
@@ -49,6 +58,10 @@ class Drain:
         matching = [(n, job.tenant) for n, some in jobs.items() for job in _of(Matching, some)]
         await self._engine.matcher.take(matching, self._aside)
         return bool(jobs)
+
+    async def _look_in(self, turns: Iterator[tuple[int, list[Job]]]) -> None:
+        for shard, jobs in turns:
+            await self._look(shard, jobs)
 
     async def _purge(self, shard: int, jobs: list[Purge]) -> None:
         """The jobs stay claimed while the files are rewritten, and owed until that has worked."""
@@ -73,8 +86,9 @@ class Drain:
         arrivals: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
         for look in looks:
             arrivals[look.tenant] += look.editions
+        owed: list[Job] = []
         for some in _slices(shard, arrivals, whole=True):  # parts of a chain would each read it all
-            await self._engine.transactor.run(notices.look, _halved, some)
+            owed += await self._transact(notices.look, some)
 
         editions: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
         for deadline in deadlines:  # the look itself moves or removes such a job
@@ -82,19 +96,24 @@ class Drain:
         for tenant, key in (watcher for page in pages for watcher in page.connections()):
             editions[tenant].append((key, NEVER))
         for some in _slices(shard, editions):
-            await self._engine.transactor.run(notices.look, _halved, some)
+            owed += await self._transact(notices.look, some)
+        if sends := _of(Send, owed):
+            await self._log.send([message for send in sends for message in send.messages])
 
         now_ms = floor_ms(self._engine.clock())
         groups = [group for page in pages for group in page.done(now_ms)]
-        if groups or looks:
-            await self._commit({shard: [*groups, _done(looks)]})
+        if groups or looks or sends:
+            await self._commit({shard: [*groups, _done([*looks, *sends])]})
 
     async def _expire(self, shard: int, jobs: list[Expire]) -> None:
         by_tenant: dict[Key, list[Expire]] = defaultdict(list)
         for job in jobs:
             by_tenant[job.tenant].append(job)
         for some in _slices(shard, by_tenant):
-            await self._engine.transactor.run(_remove_text, _halved, some)
+            await self._transact(_remove_text, some)
+
+    async def _transact(self, rule: Rule[T], some: dict[Place, list[T]]) -> list[Job]:
+        return list(map(work.decode, await self._transactor.run(rule, _halved, some)))
 
     async def _commit(self, groups: dict[int, list[Group]]) -> None:
         commits = {shard: Commit(some) for shard, some in groups.items()}
@@ -114,7 +133,7 @@ def _of(kind: type[J], jobs: list[Job]) -> list[J]:
     return [job for job in jobs if isinstance(job, kind)]
 
 
-def _done(jobs: list[Send] | list[Look] | list[Purge]) -> Group:
+def _done(jobs: Iterable[Job]) -> Group:
     return Group(done=[work.encode(job) for job in jobs])
 
 

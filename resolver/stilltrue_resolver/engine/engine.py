@@ -10,13 +10,15 @@ from ..rules.identity import EVERY_TENANT
 from ..rules.intake import Intake, Put, Write
 from ..rules.requests import Request
 from ..rules.times import Instant
-from ..rules.work import Job, Outgoing
+from ..rules.work import Job
 from ..store.base import SHARDS, Commit, Group, Offsets, Store, Unusable, shard_of
-from . import reader
-from .fence import Fence
+from ..together import together
+from . import glances, reader
+from .fence import Fence, Move
+from .glances import Answer
 from .matching import Matcher, Model
 from .reader import Task
-from .transactor import Move, Place, Transactor, together
+from .transactor import Place, Transactor
 
 FORMAT = "1"  # of what is stored
 
@@ -49,7 +51,10 @@ class Engine:
     async def apply(
         self, batch: Iterable[Write], fence: Fence | None = None, positions: Offsets | None = None
     ) -> None:
-        """Store a batch, and move the offsets of every shard to `positions`."""
+        """Store a batch, and move the offsets of every shard to `positions`.
+
+        Batches that share a fence may overlap. Each shard takes them in the order that they began.
+        """
         by_tenant: dict[str, list[Write]] = defaultdict(list)
         for write in batch:
             by_tenant[write.tenant].append(write)
@@ -69,14 +74,16 @@ class Engine:
             for seen in self.offsets:
                 seen |= positions
 
-    async def answer(self, requests: Sequence[Request]) -> list[tuple[Outgoing, Offsets]]:
-        """Each result, with the input that it takes into account."""
-        tasks = [
-            Task(shard_of(one.tenant), one.tenant, partial(answers.answer, self.intake, one))
-            for one in requests
-        ]
-        await reader.run(self.store, self.clock, tasks, offsets=True)
-        return [(task.result, task.offsets) for task in tasks]
+    async def answer(self, requests: Sequence[Request]) -> list[Answer]:
+        found = await glances.answer(self.store, requests)
+        tasks = {
+            place: Task(shard_of(one.tenant), one.tenant, partial(answers.answer, self.intake, one))
+            for place, one in enumerate(requests)
+            if place not in found
+        }
+        await reader.run(self.store, self.clock, tasks.values(), offsets=True)
+        found |= {place: (task.result, task.offsets) for place, task in tasks.items()}
+        return [found[place] for place in range(len(requests))]
 
     async def owe(self, shard: int, job: Job, due: Instant) -> None:
         group = Group(owe={work.encode(job): ceil_ms(due)})

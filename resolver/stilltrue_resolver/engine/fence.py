@@ -1,13 +1,15 @@
 """A worker's last sight of the stored offsets. A commit from an outdated sight is refused."""
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Collection, Iterable
 
-from ..store.base import SHARDS, Commit, Offsets, Store
+from ..store.base import SHARDS, Commit, Fenced, Offsets, Store
 
 
 class Fence:
     def __init__(self, seen: list[Offsets]) -> None:
         self._seen = seen
+        self.last_moves: dict[int, Move] = {}  # by shard
 
     @classmethod
     async def read(cls, store: Store) -> "Fence":
@@ -48,6 +50,36 @@ class Fence:
 
     def moved(self, shard: int, positions: Offsets) -> None:
         self._seen[shard] |= {p: to for p, (_, to) in self.moves(shard, positions).items()}
+
+
+class Move:
+    """Moves some shards' offsets. Entering it waits for the moves that were made before it."""
+
+    def __init__(self, fence: Fence, positions: Offsets, shards: Iterable[int]) -> None:
+        self._fence = fence
+        self._positions = positions
+        self.shards = set(shards)  # those that have yet to move
+        self._earlier = {fence.last_moves[n] for n in self.shards & fence.last_moves.keys()}
+        self._ended = asyncio.Event()
+        fence.last_moves |= dict.fromkeys(self.shards, self)
+
+    async def __aenter__(self) -> None:
+        while self._earlier:
+            earlier = self._earlier.pop()
+            await earlier._ended.wait()
+            if earlier.shards:  # it failed, and this one would skip its messages
+                self._ended.set()
+                raise Fenced
+
+    async def __aexit__(self, *_: object) -> None:
+        self._ended.set()
+
+    def commits(self) -> dict[int, Commit]:
+        return {n: Commit([], self._fence.moves(n, self._positions)) for n in self.shards}
+
+    def done(self, shard: int) -> None:
+        self.shards.remove(shard)
+        self._fence.moved(shard, self._positions)
 
 
 def includes(offsets: Offsets, horizon: Offsets) -> bool:

@@ -5,18 +5,25 @@ same in each; if not, they are all read again in one go, and the rule runs again
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from random import Random
 from typing import Any, Generic, TypeVar
+
+from msgspec import field
 
 from ..clock import Clock
 from ..rules.identity import EVERY_TENANT
 from ..rules.names import STAMP
 from ..rules.table import Reading, Snapshot, Table
+from ..rules.times import MILLISECOND
 from ..store.base import Found, Offsets, Read, Store
 
 T = TypeVar("T")
 
+GiveWay = Callable[[], Awaitable[None]]  # awaited before each stretch of work that can wait
+
+_STRETCH = MILLISECOND
+_FEW = 4  # tasks
 
 _random_bits = Random().getrandbits  # its own generator, which no caller can seed
 
@@ -25,27 +32,27 @@ def _nonce() -> bytes:
     return _random_bits(64).to_bytes(8)
 
 
-class View(Snapshot):
+class View(Snapshot, eq=False):
     """A snapshot, and what is known of how its parts fit together."""
 
     shared: "View | None"
-
-    def __init__(self, shard: int, tenant: str, shared: "View | None") -> None:
-        super().__init__(tenant, _nonce, shared)
-        self.shard = shard
-        self.offsets: Offsets = {}  # the input that these rows include
-        self.torn = False
-        self.afresh = True  # the next read is of everything
-        self.generation = 0  # counts those reads
+    shard: int = 0
+    offsets: Offsets = field(default_factory=dict)  # the input that these rows include
+    torn: bool = False
+    afresh: bool = True  # the next read is of everything
+    generation: int = 0  # counts those reads, after the first
 
     def next_read(self, follow: bool) -> Read:
         rows, spans = self.wanted_rows, self.wanted_spans
-        if self.afresh:
+        if self.afresh and self.rows:
             rows.update(self.rows)
             spans.update(self.spans)
-        rows.discard(STAMP)
-        self.wanted_rows, self.wanted_spans = set(), set()
-        return Read(self.tenant, [STAMP, *rows], list(spans), follow)
+            rows.discard(STAMP)
+            follow = True  # or a reader could chase a fact that is being rewritten for ever
+        read = Read(self.tenant, [STAMP, *rows], list(spans), follow)
+        rows.clear()
+        spans.clear()
+        return read
 
     def take(self, read: Read, found: Found, place: int) -> None:
         rows = found.rows[place]
@@ -54,8 +61,9 @@ class View(Snapshot):
             self.offsets, self.torn, self.afresh = found.offsets, False, False
         elif rows[0] != self.rows[STAMP]:
             self.torn = True
-        self.rows.update(zip(read.rows, rows, strict=True))
-        self.rows.update(found.linked[place])
+        self.rows.update(zip(read.rows, rows))  # noqa: B905
+        if read.follow:
+            self.rows.update(found.linked[place])
         if read.spans:
             self.spans.update(zip(read.spans, found.spans[place], strict=True))
 
@@ -98,20 +106,26 @@ async def run(
     *,
     offsets: bool = False,
     follow: bool = True,
+    give_way: GiveWay | None = None,
 ) -> None:
-    """`follow` brings each fact's newest record with it. That saves a round trip, and without it
-    a reader could chase a fact that is being rewritten for ever.
-    """
+    """With `follow`, a few tasks get each fact's newest record with it, to save a round trip."""
     views: dict[tuple[int, str], View] = {}
     running = list(tasks)
+    follow = follow and len(running) <= _FEW
     for task in running:
         task.view = views.get((task.shard, task.tenant)) or _new_view(
             views, task.shard, task.tenant
         )
+    rested_at = clock()
     while True:
-        now = clock()
-        running = [task for task in running if not _advance(task, now)]
-        if not running:
+        now, waiting = clock(), []
+        for task in running:
+            if give_way and clock() - rested_at > _STRETCH:
+                await give_way()
+                rested_at = clock()
+            if not _advance(task, now):
+                waiting.append(task)
+        if not (running := waiting):
             return
         await _read(store, {task.view: None for task in running}, offsets, follow)
 
@@ -120,7 +134,7 @@ def _new_view(views: dict[tuple[int, str], View], shard: int, tenant: str) -> Vi
     shared = None
     if tenant != EVERY_TENANT:
         shared = views.get((shard, EVERY_TENANT)) or _new_view(views, shard, EVERY_TENANT)
-    view = views[shard, tenant] = View(shard, tenant, shared)
+    view = views[shard, tenant] = View(tenant, _nonce, shared, shard=shard)
     return view
 
 

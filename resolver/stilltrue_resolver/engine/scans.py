@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ..rules import names, work
 from ..rules.identity import EVERY_TENANT, Key
+from ..rules.names import STAMP
 from ..rules.table import Span
 from ..rules.work import Scan
 from ..store.base import LEDGER, Edit, Group, Read, Store
@@ -66,11 +67,11 @@ async def next_pages(store: Store, shard: int, scans: list[Scan]) -> list[Page]:
 
     size = max(8, _WATCHERS // len(pages))
     reads = [
-        Read(page.scan.tenant, [], [Span(names.watchers(page.scan.row), page.start, size + 1)])
+        Read(page.scan.tenant, [STAMP], [Span(names.watchers(page.scan.row), page.start, size + 1)])
         for page in pages
     ]
     found = await store.read({shard: reads})
-    for page, (members,) in zip(pages, found[shard].spans, strict=True):
+    for page, (members,) in zip(pages, found[shard].spans.values(), strict=True):
         page.watchers = members[:size]
         page.rest = members[size] if len(members) > size else None
     return pages

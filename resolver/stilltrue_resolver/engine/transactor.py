@@ -3,19 +3,19 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
-from itertools import count
 from typing import Any, TypeVar
 
 from ..clock import Clock, floor_ms
 from ..rules.table import Reading, Table
 from ..rules.times import SECOND, Instant
-from ..store.base import Commit, Group, Offsets, Store
+from ..store.base import Commit, Group, Store
 from . import reader
-from .fence import Fence
+from .fence import Move
 from .groups import group_of
-from .reader import Task
+from .reader import GiveWay, Task
 
 T = TypeVar("T")
 
@@ -26,26 +26,11 @@ Split = Callable[[list[T], int], list[list[T]]]  # items and attempts so far, to
 _CONTENDED = 5 * SECOND  # how long a tenant that was refused starts with small, careful groups
 
 
-class Move:
-    """The shards whose offsets have yet to move."""
-
-    def __init__(self, fence: Fence, positions: Offsets, shards: Iterable[int]) -> None:
-        self._fence = fence
-        self._positions = positions
-        self.shards = set(shards)
-
-    def commits(self) -> dict[int, Commit]:
-        return {n: Commit([], self._fence.moves(n, self._positions)) for n in self.shards}
-
-    def done(self, shard: int) -> None:
-        self.shards.remove(shard)
-        self._fence.moved(shard, self._positions)
-
-
 class Transactor:
-    def __init__(self, store: Store, clock: Clock) -> None:
+    def __init__(self, store: Store, clock: Clock, give_way: GiveWay | None = None) -> None:
         self.store = store
         self.clock = clock
+        self._give_way = give_way
         self.work_owed = asyncio.Event()
         self._contended: dict[str, Instant] = {}
 
@@ -55,13 +40,17 @@ class Transactor:
         split: Split[T],
         work: dict[Place, list[T]],
         move: Move | None = None,
-    ) -> None:
-        for attempt in count():
-            if not work and not (move and move.shards):
-                return
-            if attempt > 1:
-                await asyncio.sleep(random.uniform(0, min(0.05, 0.001 * 2 ** min(attempt, 9))))
-            work = await self._attempt(rule, split, work, move, attempt)
+    ) -> list[bytes]:
+        """Returns the jobs that it left owed."""
+        owed: list[bytes] = []
+        async with move or nullcontext():
+            attempt = 0
+            while work or (move and move.shards):
+                if attempt > 1:
+                    await asyncio.sleep(random.uniform(0, min(0.05, 0.001 * 2 ** min(attempt, 9))))
+                work = await self._attempt(rule, split, work, move, attempt, owed)
+                attempt += 1
+        return owed
 
     async def _attempt(
         self,
@@ -70,6 +59,7 @@ class Transactor:
         work: dict[Place, list[T]],
         move: Move | None,
         attempt: int,
+        owed: list[bytes],
     ) -> dict[Place, list[T]]:
         now = self.clock()
         tasks: list[tuple[Task[Group | None], list[T]]] = []
@@ -78,7 +68,8 @@ class Transactor:
             for some in split(items, tried) if tried else [items]:
                 tasks.append((Task(shard, tenant, partial(_decide, rule, some, tried > 0)), some))
         # Only writes move offsets, and they have no use for the records that facts link to.
-        await reader.run(self.store, self.clock, (task for task, _ in tasks), follow=move is None)
+        each = (task for task, _ in tasks)
+        await reader.run(self.store, self.clock, each, follow=not move, give_way=self._give_way)
 
         commits = move.commits() if move else {}
         decided: dict[int, list[tuple[str, list[T]]]] = defaultdict(list)
@@ -95,7 +86,9 @@ class Transactor:
                 refused[shard, tenant] += items
             if move and not outcome.refused:
                 move.done(shard)
-            if outcome.scans or any(group.owe for group in commits[shard].groups):
+            owing = {n: group.owe for n, group in enumerate(commits[shard].groups) if group.owe}
+            owed += [job for n in sorted(owing.keys() - outcome.refused) for job in owing[n]]
+            if outcome.scans or owed:
                 self.work_owed.set()
         if refused and not attempt:
             self._contended = {t: until for t, until in self._contended.items() if until > now}
@@ -106,14 +99,3 @@ class Transactor:
 def _decide(rule: Rule[T], items: list[T], careful: bool, table: Table) -> Reading[Group | None]:
     yield from rule(table, items)
     return group_of(table, careful)  # at once, while the snapshot is the one that the rule saw
-
-
-async def together(steps: Iterable[Any]) -> None:
-    """Run coroutines side by side. A failure is raised only once all have ended."""
-    first, *rest = steps
-    if not rest:
-        await first
-        return
-    for outcome in await asyncio.gather(first, *rest, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome

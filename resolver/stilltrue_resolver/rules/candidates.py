@@ -1,16 +1,40 @@
 """Which version each candidate stands for."""
 
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from . import facts, timelines, values
+from . import facts, names, timelines, values
 from .erased import is_erased, text
 from .identity import Key
-from .intake import deadlines
-from .messages import ABSENT
-from .requests import Candidate
-from .rows import Timeline, Version
+from .intake import chunk_source, deadlines
+from .requests import CandidateMessage, Recall
+from .rows import Premise, Timeline, Version
 from .table import Table
 from .times import FOREVER, UNDATED, Instant
+
+_decode = Decoder(CandidateMessage).decode
+
+
+class Candidate(Struct, frozen=True, eq=False, gc=False):
+    raw: Raw
+    given: CandidateMessage
+    key: Key
+    instant: Instant  # NEVER if undated, until the table says which version it stands for
+    fact: bytes
+    source: tuple[Premise, ...] = ()
+    stored: bool = True  # until the table says otherwise
+
+    @property
+    def name(self) -> bytes:
+        return names.RECORD + self.key.encode()
+
+
+def candidates_of(recall: Recall) -> list[Candidate]:
+    given = list(map(_decode, recall.raws))
+    sources = [chunk_source(one.source) if recall.has_chunks else () for one in given]
+    columns = recall.raws, given, recall.keys, recall.instants, recall.facts, sources
+    return list(map(Candidate, *columns))
 
 
 def unlisted(table: Table, candidates: list[Candidate]) -> list[Candidate]:
@@ -39,10 +63,8 @@ def placed(table: Table, candidate: Candidate) -> Candidate:
 
 
 def _differs(candidate: Candidate, body: bytes | None) -> bool:
-    content = candidate.given.content
-    if content == ABSENT or body is None:
-        return False
-    return values.canonical(content) != values.field(body, "content")
+    content = values.field(candidate.raw, "content") if body else None
+    return content is not None and content != values.field(body, "content")
 
 
 def _stays_erased(table: Table, record: Timeline) -> bool:
@@ -75,9 +97,10 @@ def counted_as_puts(table: Table, candidates: list[Candidate]) -> list[Candidate
             expires_at=expires_at,
             erased=erased[one.key],
         )
-        timelines.keep(table, one.name, table.timeline(one.name), (version,))
-        if one.fact:
-            facts.enlist(table, one.fact, one.instant, one.key)
+        record, bodies = table.timeline(one.name), (version,)
+        before = record.latest
+        timelines.keep(table, one.name, record, bodies)
+        facts.file(table, one.key, record, before, bodies)
     return [replace(one, fact=speaker.fact) for one, speaker in zip(candidates, best, strict=True)]
 
 

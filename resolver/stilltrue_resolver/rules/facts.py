@@ -1,7 +1,7 @@
 """Which versions of a fact are current, and why the others are not."""
 
-from bisect import bisect_left
-from collections.abc import Iterator
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from . import names, sources, timelines
@@ -9,6 +9,7 @@ from .erased import is_erased, is_expired
 from .identity import Key
 from .rows import Fact, Retraction, Timeline, Version
 from .table import Table
+from .timelines import Bodies
 from .times import FOREVER, NEVER, Instant
 
 RECENT = 8  # versions listed in a fact's row; a whole history there would make writes quadratic
@@ -16,20 +17,58 @@ RECENT = 8  # versions listed in a fact's row; a whole history there would make 
 _RECORD_LETTER = names.RECORD[0]
 
 
-def enlist(table: Table, fact_name: bytes, instant: Instant, key: Key) -> None:
-    """List a version under its fact."""
-    fact = table.fact(fact_name)
-    recent, entry = fact.recent, (instant, key)
-    if not recent or entry > recent[-1]:
+def file(table: Table, key: Key, record: Timeline, before: Bodies, bodies: Bodies) -> None:
+    """List bodies that were just kept under their facts. `before` was the record's latest.
+
+    A fact is settled while its newest version has no tie and no rival, and nothing but an erase of
+    the whole tenant could have ended it. Readers then need no other row to know the winner, so
+    whatever may end that version must call `unsettle`.
+    """
+    if before and bodies is record.latest:
+        unsettle(table, key, before)
+    unended = not (record.deleted or record.erased or record.retractions)
+    for body in bodies:
+        if body.fact:
+            fact = table.fact(body.fact)
+            fact.disputed |= len(bodies) > 1
+            fact.settled &= not fact.disputed
+            enlist(table, fact, key, body, unended and bodies is record.latest)
+
+
+def enlist(table: Table, fact: Fact, key: Key, version: Version, stands: bool) -> None:
+    """`stands` says that its own record has neither rewritten the version nor seen it end."""
+    recent, instant = fact.recent, version.instant
+    entry = instant, key
+    if not recent or instant > recent[-1][0]:
         recent.append(entry)
         fact.newest = names.RECORD + key.encode()
-    elif recent[place := bisect_left(recent, entry)] != entry:
-        recent.insert(place, entry)
+        fact.settled = stands and not (
+            fact.deleted
+            or fact.erased
+            or fact.disputed
+            or version.erased
+            or version.valid_until
+            or version.expires_at
+            or version.premises
+        )
+    elif entry not in recent:
+        insort(recent, entry)
+        fact.newest = names.RECORD + recent[-1][1].encode()
+        fact.settled &= instant < recent[-1][0]
     if len(recent) > RECENT:
         instant, key = recent.pop(0)
-        table.index(names.older(fact_name), names.pack(instant) + key.encode())
+        table.index(names.older(version.fact), names.pack(instant) + key.encode())
         fact.older += 1
-    table.save(fact_name, fact)
+    table.written[version.fact] = fact
+
+
+def unsettle(table: Table, key: Key, latest: Bodies) -> None:
+    """These bodies, the latest of the record `key`, may have ended."""
+    if latest and (name := latest[0].fact):
+        fact = table.fact(name)
+        if fact.settled and fact.recent[-1][1] == key:
+            fact.settled = False
+            table.save(name, fact)
 
 
 def listed(
@@ -56,31 +95,20 @@ def members(table: Table, fact_name: bytes, start: bytes) -> Iterator[bytes]:
         yield from table.walk(names.older(fact_name), start, descending=True)
 
 
+def newest_of(table: Table, fact_names: Iterable[bytes]) -> list[bytes]:
+    """The rows that `current` will need first."""
+    rows = (name if name[0] == _RECORD_LETTER else table.fact(name).newest for name in fact_names)
+    return list(filter(None, rows))
+
+
 def current(table: Table, fact_name: bytes, as_of: Instant = FOREVER) -> list[tuple[Key, Version]]:
     """A fact's current versions. A record with no fact identity passes its own name."""
     if fact_name[0] == _RECORD_LETTER:
         return _current_by_itself(table, fact_name, as_of)
-    return _plainly_current(table, fact_name, as_of) or _current_of_fact(table, fact_name, as_of)
-
-
-def _plainly_current(table: Table, fact_name: bytes, as_of: Instant) -> list[tuple[Key, Version]]:
-    """The usual case, in short: the newest version has no tie, and nothing could have ended it."""
     fact = table.fact(fact_name)
-    if not fact.newest or fact.deleted or fact.erased or table.timeline(names.TENANT).erased:
-        return []
-    record = table.timeline(fact.newest)
-    if not record.latest or record.deleted or record.erased or record.retractions:
-        return []
-    recent, version = fact.recent, record.latest[0]
-    instant, key = recent[-1]
-    if version.valid_until or version.expires_at or version.premises or version.erased:
-        return []
-    alone = len(recent) == 1 or recent[-2][0] < instant
-    return (
-        [(key, version)]
-        if alone and version.instant == instant <= as_of and version.fact == fact_name
-        else []
-    )
+    if fact.settled and fact.recent[-1][0] <= as_of and not table.timeline(names.TENANT).erased:
+        return [(fact.recent[-1][1], version) for version in table.timeline(fact.newest).latest]
+    return _current_of_fact(table, fact_name, as_of)
 
 
 def _current_of_fact(table: Table, fact_name: bytes, as_of: Instant) -> list[tuple[Key, Version]]:

@@ -1,4 +1,4 @@
-"""When two ids, labels or fact values are the same, and which id is the higher."""
+"""When two ids, labels or fact values are the same."""
 
 import re
 from hashlib import blake2s
@@ -46,6 +46,8 @@ def key_of(value: Id | None, field: str) -> Key:
 
 
 def tenant_of(value: Id | None) -> Key:
+    if type(value) is str and 1 < len(value) < 32:
+        return value
     tenant = key_of(value, "tenant")
     if tenant == EVERY_TENANT:
         raise Refused("`tenant` may be `*` only on a change.")
@@ -57,10 +59,6 @@ def spelling(value: Id | None, key: Key) -> str | int:
     if isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**63):
         return value
     return key
-
-
-def rank(key: Key) -> tuple[int, Key]:
-    return len(key), key
 
 
 def digest(text: bytes) -> bytes:
@@ -111,11 +109,16 @@ class FactKey:
         return found if self._is_list else found[0]
 
     def fact_in(self, metadata: dict[str, Any] | None) -> bytes:
-        """`fact(value(metadata))`, which every write and candidate needs."""
-        value = metadata.get(self._name) if metadata and self._name is not None else None
-        if type(value) is str and 0 < len(value) < 32:
-            return b"f" + blake2s(value.encode()).digest()[:_DIGEST]
         return self.fact(self.value(metadata))
+
+    def facts_in(self, each: list[dict[str, Any] | None]) -> list[bytes]:
+        """`fact_in` for many. Tenants tend to share fact values, and each is hashed once."""
+        name = self._name
+        if name is None:
+            return list(map(self.fact_in, each))
+        values = [metadata.get(name) if metadata else None for metadata in each]
+        hashed = {text: self.fact(text) for text in {v for v in values if type(v) is str}}
+        return [hashed[value] if type(value) is str else self.fact(value) for value in values]
 
     def fact(self, value: Any) -> bytes:
         """The name of the row for this fact value; empty where it is no identity."""

@@ -1,14 +1,14 @@
 """Validates the messages that change state, and turns each into a `Put` or an `Ending`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from . import limits, names, times, values
+from . import batches, limits, names, times, values
 from .episodes.notes import Note
 from .errors import Refused
 from .identity import FactKey, Id, Key, digest, key_of, normal, spelling, tenant_of
@@ -30,6 +30,7 @@ _RECORD = Decoder(RecordMessage)
 _ENDING = Decoder(EndingMessage)
 _CONNECTION = Decoder(ConnectionMessage)
 _CHANGE = Decoder(ChangeMessage)
+_AT_ONCE = 1_000  # writes, so that what is decoded and dropped stays in the CPU's cache
 _AHEAD = limits.HOURS_AHEAD * times.HOUR
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}").fullmatch
 
@@ -70,15 +71,47 @@ class Intake:
             "episodes": self.episode,
         }
 
+    def read_all(
+        self,
+        topic: str,
+        messages: Sequence[bytes | None],
+        sent: Iterable[Instant],
+        offsets: Iterable[int],
+    ) -> batches.Sifted[Write]:
+        """What the topic's reader makes of each message."""
+        found: batches.Sifted[Write] = batches.Sifted()
+        sent, offsets = iter(sent), iter(offsets)  # each part takes its own share
+        for some in batches.parts(messages, _AT_ONCE):
+            if topic == "writes" and (sound := batches.decoded(_RECORD, some)):
+                instants = batches.instants([record.updated_at for record in sound[1]])
+                facts = self.fact_key.facts_in([record.metadata for record in sound[1]])
+                found.read(self._write, *sound, sent, offsets, instants, facts)
+            else:
+                found.read(self.readers[topic], some, sent, offsets)
+        return found
+
     def write(self, message: bytes | None, sent: Instant, offset: int) -> Write:
         body = values.screen(message)
         record = values.decode(_RECORD, body)
+        return self._write(
+            body, record, sent, offset, NEVER, self.fact_key.fact_in(record.metadata)
+        )
+
+    def _write(
+        self,
+        body: bytes,
+        record: RecordMessage,
+        sent: Instant,
+        offset: int,
+        instant: Instant,  # NEVER if not yet known
+        fact: bytes,
+    ) -> Write:
         if record.op is not None and record.op != "put":
             return self._ending(body, sent, "record", ("delete", "retract", "erase"))
         tenant, key = tenant_of(record.tenant), key_of(record.id, "id")
-        instant = _dated(record, sent)
-        fact = self.fact_key.fact_in(record.metadata)
-        alias = None if record.id == key else spelling(record.id, key)
+        if not instant or instant - sent > _AHEAD:
+            instant = _dated(record, sent)
+        alias = None if record.id is key else _alias(record.id, key)
         if record.valid_until is record.expires_at is record.source is None:
             version = Version(instant, sent, offset, body, fact, alias)
         else:
@@ -101,12 +134,12 @@ class Intake:
             offset,
             body,
             b"",
-            None if edition.id == key else spelling(edition.id, key),
+            _alias(edition.id, key),
             *deadlines(edition),
             premises=_premises(edition.depends_on, "depends_on"),
             label=use_of(edition.receiving_use, edition.conditions),
             drawn_from=_premises(edition.drawn_from, "drawn_from"),
-            owner=None if edition.tenant == tenant else spelling(edition.tenant, tenant),
+            owner=_alias(edition.tenant, tenant),
         )
         return Put(tenant, names.CONNECTION + key.encode(), instant, key, version)
 
@@ -184,6 +217,10 @@ _TARGETS = {
     "retract": ["id"],
     "erase": ["id", "fact_id", "everything"],
 }
+
+
+def _alias(given: Id | None, key: Key) -> str | int | None:
+    return None if given == key else spelling(given, key)
 
 
 def _premises(given: list[PremiseMessage] | None, field: str) -> tuple[Premise, ...]:

@@ -11,7 +11,7 @@ from .rows import Noticed
 from .survey import Survey, Verdict
 from .table import Reading, Span, Table
 from .times import FOREVER, NEVER, Instant
-from .work import REASSESSMENTS, Deadline, Outgoing, Send
+from .work import CLAIM, REASSESSMENTS, Deadline, Outgoing, Send
 
 ADOPTED = b"adopted notice "  # starts the gist of one that was read back; longer than any other
 STEP = 100  # connections judged between two chances for requests to be served
@@ -45,7 +45,7 @@ def look(table: Table, editions: Iterable[tuple[Key, Instant]]) -> Reading[None]
         followed += len(dependants)
     yield from _erase_late_arrivals(table, [one for one in editions if one[1] != NEVER])
     if notices:
-        table.owe(Send(table.tenant, notices))
+        table.owe(Send(table.tenant, notices), table.now + CLAIM)  # claimed by whoever looked
 
 
 def noticed(table: Table, key: Key) -> Noticed:

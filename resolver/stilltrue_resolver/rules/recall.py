@@ -4,9 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import facts, names, sources
-from .candidates import bodies_of, counted_as_puts, ending, placed, speakers, unlisted
+from .candidates import (
+    Candidate,
+    bodies_of,
+    candidates_of,
+    counted_as_puts,
+    ending,
+    placed,
+    speakers,
+    unlisted,
+)
 from .identity import Key
-from .requests import Candidate, Recall
+from .requests import Recall
 from .resolution import Resolution
 from .rows import Version
 from .table import Reading, Table
@@ -14,7 +23,7 @@ from .times import NEVER, Instant
 
 
 def resolve(table: Table, recall: Recall) -> Reading[dict[str, Any]]:
-    candidates, as_of = recall.candidates, recall.as_of
+    candidates, as_of = candidates_of(recall), recall.as_of
     table.want([names.TENANT, *[one.fact or one.name for one in candidates]])
     yield
     result = Resolution(table, recall)
@@ -31,7 +40,10 @@ def resolve(table: Table, recall: Recall) -> Reading[dict[str, Any]]:
         candidates = counted_as_puts(table, candidates)
 
     if recall.by_table:
-        for fact, group in _grouped(candidates, [one.fact for one in candidates]).items():
+        groups = _grouped(candidates, [one.fact for one in candidates])
+        table.want(facts.newest_of(table, groups))
+        yield
+        for fact, group in groups.items():
             result.decide(group, facts.current(table, fact, as_of))
     else:
         table.want(one.name for one in candidates)

@@ -1,19 +1,21 @@
 """Validates requests: a recall, or a `history`, `check`, `list` or `impact`."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from . import cloudevents, limits, names, times, values
+from . import batches, cloudevents, limits, names, times, values
 from .episodes.messages import REQUESTS, Inquiry
 from .errors import Refused
 from .identity import FactKey, Id, Key, key_of, normal, spelling, tenant_of
 from .intake import RESULTS, Intake, Write, at_most, chunk_source, date_of, deadlines, unknown_op
 from .messages import ABSENT, Options, PageSize, RecordMessage
-from .rows import Premise
-from .times import FOREVER, Instant, Time
+from .times import FOREVER, NEVER, Instant, Time
 from .work import Address
 
 Status: TypeAlias = Literal[
@@ -24,7 +26,6 @@ Status: TypeAlias = Literal[
 class CandidateMessage(RecordMessage, gc=False):
     op: Any = None
     score: int | float | None = None
-    content: Raw = ABSENT
 
 
 class Resolver(Struct, forbid_unknown_fields=True, gc=False):
@@ -83,22 +84,14 @@ class _Candidates(Struct, gc=False):
     candidates: list[CandidateMessage] = []
 
 
-class Candidate(Struct, frozen=True, eq=False, gc=False):
-    raw: Raw
-    given: CandidateMessage
-    key: Key
-    instant: Instant  # NEVER if undated, until the table says which version it stands for
-    fact: bytes
-    source: tuple[Premise, ...] = ()
-    stored: bool = True  # until the table says otherwise
-
-    @property
-    def name(self) -> bytes:
-        return names.RECORD + self.key.encode()
-
-
 class Recall(Struct, gc=False):
-    candidates: list[Candidate]
+    """Its candidates are columns: while it waits, an object for each would only cost memory."""
+
+    raws: list[Raw]
+    keys: list[Key]
+    instants: list[Instant]  # NEVER if undated
+    facts: list[bytes]  # under the workers' fact key
+    scores: list[int | float | None]
     options: Resolver
     fact_key: FactKey
     by_table: bool  # the request's fact key is the workers'
@@ -119,6 +112,9 @@ class Request(Struct, gc=False):
     question: Question
 
 
+_WorkedOut: TypeAlias = tuple[list[Instant], list[bytes]]  # each candidate's instant and fact
+
+_AT_ONCE = 100  # requests, so that what is decoded and dropped stays in the CPU's cache
 _HEAD = Decoder(_Head)
 _CANDIDATES = Decoder(_Candidates)
 _RECALL = Decoder(RecallMessage)
@@ -135,6 +131,28 @@ _OPS: dict[str, Decoder[Any]] = {
 def read(intake: Intake, message: bytes | None) -> Request:
     body = values.screen(message)
     head = values.decode(_CANDIDATES, body)
+    return _request(intake, body, head, *_worked_out(intake, [head]))
+
+
+def read_all(intake: Intake, messages: Sequence[bytes | None]) -> batches.Sifted[Request]:
+    found: batches.Sifted[Request] = batches.Sifted()
+    for some in batches.parts(messages, _AT_ONCE):
+        if sound := batches.decoded(_CANDIDATES, some):
+            found.read(partial(_request, intake), *sound, _worked_out(intake, sound[1]))
+        else:
+            found.read(partial(read, intake), some)
+    return found
+
+
+def _worked_out(intake: Intake, heads: list[_Candidates]) -> list[_WorkedOut]:
+    every = [one for head in heads for one in head.candidates]
+    instants = batches.instants([one.updated_at for one in every])
+    facts = intake.fact_key.facts_in([one.metadata for one in every])
+    ends = accumulate([len(head.candidates) for head in heads], initial=0)
+    return [(instants[first:end], facts[first:end]) for first, end in pairwise(ends)]
+
+
+def _request(intake: Intake, body: bytes, head: _Candidates, known: _WorkedOut) -> Request:
     op = "recall" if head.op is None else head.op
     if not isinstance(op, str) or op not in _OPS:
         raise unknown_op(op, *_OPS)
@@ -149,7 +167,7 @@ def read(intake: Intake, message: bytes | None) -> Request:
     if op != "recall":
         _validate(intake, given)
         return Request(address, tenant, strong, given.timeout_ms, given)
-    recall = _recall(intake, tenant, given, at_most(head.candidates, "candidates"))
+    recall = _recall(intake, tenant, given, at_most(head.candidates, "candidates"), known)
     return Request(address, tenant, strong and recall is not given, given.timeout_ms, recall)
 
 
@@ -177,35 +195,40 @@ def address_of(intake: Intake, message: bytes | None, only_op: str | None = None
 
 
 def _recall(
-    intake: Intake, tenant: Key, given: RecallMessage, decoded: list[CandidateMessage]
+    intake: Intake,
+    tenant: Key,
+    given: RecallMessage,
+    decoded: list[CandidateMessage],
+    known: _WorkedOut,
 ) -> Recall | RecallMessage:
     as_of = times.optional(given.as_of, "as_of") or FOREVER
     options = given.current_fact_resolver
-    fact_key = intake.fact_key
-    candidates: list[Candidate] = []
+    instants, facts = known
+    keys: list[Key] = []
     has_chunks = False
     try:
-        for raw, one in zip(given.candidates, decoded, strict=True):
+        for one in decoded:
             if one.tenant is not None and one.tenant != tenant and normal(one.tenant) != tenant:
                 raise Refused("`tenant` is not the request's.")
             if options is None:
                 continue
-            source: tuple[Premise, ...] = ()
             if not (one.source is one.valid_until is one.expires_at is None):
                 deadlines(one)
-                source = chunk_source(one.source)
-                has_chunks |= bool(source)
-            key, fact = key_of(one.id, "id"), fact_key.fact_in(one.metadata)
-            candidates.append(Candidate(raw, one, key, date_of(one), fact, source))
+                has_chunks |= bool(chunk_source(one.source))
+            keys.append(key_of(one.id, "id"))
+        if options is None:
+            return given
+        if NEVER in instants:
+            for place, one in enumerate(decoded):
+                instants[place] = instants[place] or date_of(one)
     except Refused as refusal:
         place = next(n for n, other in enumerate(decoded) if other is one)
         raise Refused(f"In `candidates[{place}]`, {refusal}") from None
-    if options is None:
-        return given
-    spec = options.fact_key
+    spec, fact_key = options.fact_key, intake.fact_key
     asked = fact_key if spec is None or spec == fact_key.spec else FactKey(spec)
     by_table = asked is fact_key or asked == fact_key
-    return Recall(candidates, options, asked, by_table, as_of, has_chunks)
+    raws, scores = given.candidates, [one.score for one in decoded]
+    return Recall(raws, keys, instants, facts, scores, options, asked, by_table, as_of, has_chunks)
 
 
 def _validate(intake: Intake, given: Question) -> None:

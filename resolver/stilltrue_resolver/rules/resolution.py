@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from . import times, values
-from .candidates import ending, score_of
-from .identity import Key, rank
+from . import names, times, values
+from .candidates import Candidate, ending, score_of
+from .identity import Key
 from .messages import RecordMessage
-from .requests import Candidate, Recall
+from .requests import Recall
 from .rows import Version
 from .table import Table
 from .times import UNDATED, Instant
@@ -51,7 +51,7 @@ class Resolution:
         key, version = current[0]
         if len(current) > 1:
             key, version = max(
-                current, key=lambda one: (score_of(_best(group, *one)), rank(one[0]))
+                current, key=lambda one: (score_of(_best(group, *one)), names.ranked(one[0]))
             )
         candidate = _best(group, key, version)
         options = self._recall.options
@@ -59,11 +59,11 @@ class Resolution:
         if options.include_supersession_chain:
             self._chain(group, key, id, version)
         if candidate and options.expand_ids and _is_bare(candidate):
-            self._memories.append(_promoted(version, candidate.given.score))
+            self._memories.append(promoted(version, candidate.given.score))
         elif candidate:
             self._memories.append(candidate.raw)
         elif options.promote:
-            self._memories.append(_promoted(version, group[0].given.score))
+            self._memories.append(promoted(version, group[0].given.score))
             self._promoted.append(id)
         else:
             self.withhold(group)
@@ -90,18 +90,25 @@ class Resolution:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        result = {
-            "basis": "table" if self._recall.by_table else "candidates",
-            "memories": self._memories,
-            "promoted": self._promoted,
-            "withheld": self._withheld,
-            "untracked": self._untracked,
-        }
+        basis = "table" if self._recall.by_table else "candidates"
+        result = answer(basis, self._memories, self._promoted, self._withheld, self._untracked)
         if self._recall.options.include_supersession_chain:
             result["superseded"] = self._superseded
         if self._recall.options.include_premises:
             result["premises"], result["absences"] = self._premises, self._absences
         return result
+
+
+def answer(
+    basis: str, memories: list[Any], promoted: list[Any], withheld: list[Any], untracked: list[Any]
+) -> dict[str, Any]:
+    return {
+        "basis": basis,
+        "memories": memories,
+        "promoted": promoted,
+        "withheld": withheld,
+        "untracked": untracked,
+    }
 
 
 def _best(group: list[Candidate], key: Key, version: Version) -> Candidate | None:
@@ -117,7 +124,7 @@ def _is_bare(candidate: Candidate) -> bool:
     return candidate.stored and values.fields(candidate.raw).keys() <= {"id", "score"}
 
 
-def _promoted(version: Version, score: float | None) -> Raw:
+def promoted(version: Version, score: float | None) -> Raw:
     body = version.body
     assert body is not None  # a version without its text is not current
     if body.find(b'"score"') >= 0:  # quicker than `in`

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.msgpack import Decoder
 
 from . import names
 from .identity import Key
@@ -84,6 +85,7 @@ class Fact(Struct, array_like=True, gc=False):
     deleted: Instant = NEVER
     erased: Instant = NEVER
     disputed: bool = False  # a listed version has rival bodies, and may belong to another fact
+    settled: bool = False  # the last in `recent` is the one current version: see `facts.file`
 
 
 class Noticed(Struct, frozen=True, array_like=True, gc=False):
@@ -94,3 +96,8 @@ class Noticed(Struct, frozen=True, array_like=True, gc=False):
     watching: frozenset[bytes] = frozenset()
     watching_shared: frozenset[bytes] = frozenset()  # rows of tenant `*`
     deadline: Instant = NEVER
+
+
+decode_timeline = Decoder(Timeline).decode
+decode_fact = Decoder(Fact).decode
+EMPTY = b"\x90"  # decodes as either, with every field at its default

@@ -38,12 +38,23 @@ class Verdict(Struct, gc=False):
 
 
 class Weighed(Struct, frozen=True, gc=False):
-    """A finding, and what could change it."""
+    """What was found of some premises, and what could change that."""
 
-    finding: Finding
+    findings: list[Finding]
     rows: frozenset[bytes]
     shared_rows: frozenset[bytes]
     deadline: Instant
+
+
+def _joined(each: list[Weighed]) -> Weighed:
+    if len(each) == 1:
+        return each[0]
+    return Weighed(
+        [finding for one in each for finding in one.findings],
+        frozenset().union(*[one.rows for one in each]),
+        frozenset().union(*[one.shared_rows for one in each]),
+        min([one.deadline for one in each], default=FOREVER),
+    )
 
 
 class Survey:
@@ -104,7 +115,7 @@ class Survey:
         # An erase of the tenant needs no watching: scrubbing writes each row that it covers.
         tenant = {names.TENANT}
         return Weighed(
-            finding, frozenset(rows - tenant), frozenset(shared_rows - tenant), table.deadline
+            [finding], frozenset(rows - tenant), frozenset(shared_rows - tenant), table.deadline
         )
 
     def _verdict(self, key: Key, timeline: Timeline) -> Verdict:
@@ -120,11 +131,10 @@ class Survey:
             verdict.status = "closed"
         elif table.passed(edition.valid_until):
             verdict.status = "expired"
-        weighed = list(map(self._weighed.__getitem__, edition.premises))
-        verdict.findings = [one.finding for one in weighed]
-        verdict.rows = verdict.rows.union(*[one.rows for one in weighed])
-        verdict.shared_rows = verdict.shared_rows.union(*[one.shared_rows for one in weighed])
-        verdict.deadline = min([table.deadline, *[one.deadline for one in weighed]])
+        basis = _joined([self._weighed[premise] for premise in edition.premises])
+        verdict.findings, verdict.rows = basis.findings, basis.rows
+        verdict.shared_rows = basis.shared_rows
+        verdict.deadline = min(table.deadline, basis.deadline)
         return verdict
 
     def _apply_erasure(self, verdict: Verdict) -> None:

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from msgspec.msgpack import Decoder
+from msgspec import Struct
 
 from . import names
-from .rows import Fact, Timeline
+from .rows import EMPTY, Fact, Timeline, decode_fact, decode_timeline
 from .times import FOREVER, NEVER, Instant
 from .work import Job, Look
 
@@ -21,8 +21,6 @@ R = TypeVar("R")
 
 Reading: TypeAlias = Generator[None, None, T]  # yields to have what it wants read
 
-_TIMELINE = Decoder(Timeline).decode, Timeline
-_FACT = Decoder(Fact).decode, Fact
 _FACT_LETTER = names.FACT[0]
 _UNREAD = b"unread"
 _ENDED = object()
@@ -38,19 +36,16 @@ class Span(NamedTuple):
     descending: bool = False
 
 
-class Snapshot:
+class Snapshot(Struct, eq=False):
     """What has been read of one tenant, and what is still wanted."""
 
-    def __init__(
-        self, tenant: str, nonce: Callable[[], bytes], shared: "Snapshot | None" = None
-    ) -> None:
-        self.tenant = tenant
-        self.nonce = nonce
-        self.shared = shared  # tenant `*`
-        self.rows: dict[bytes, bytes | None] = {}
-        self.spans: dict[Span, list[bytes]] = {}
-        self.wanted_rows: set[bytes] = set()
-        self.wanted_spans: set[Span] = set()
+    tenant: str
+    nonce: Callable[[], bytes]
+    shared: "Snapshot | None"  # tenant `*`
+    rows: dict[bytes, bytes | None] = {}
+    spans: dict[Span, list[bytes]] = {}
+    wanted_rows: set[bytes] = set()
+    wanted_spans: set[Span] = set()
 
 
 class Changes:
@@ -66,14 +61,11 @@ class Changes:
         self.done: list[Job] = []
 
 
-class Needs:
+class Needs(Struct, gc=False):
     """What one run of a rule lacked."""
 
-    __slots__ = ("misses", "waiting")
-
-    def __init__(self) -> None:
-        self.misses = 0  # reads that were answered with nothing; any makes the result void
-        self.waiting = False  # something is wanted that has not been read
+    misses: int = 0  # reads that were answered with nothing; any makes the result void
+    waiting: bool = False  # something is wanted that has not been read
 
     def miss(self, wanted: set[T], item: T) -> None:
         wanted.add(item)
@@ -90,12 +82,12 @@ class Rows(dict[bytes, Any]):
     snapshot: Snapshot
 
     def __missing__(self, name: bytes) -> Any:
-        decode, empty = _FACT if name[0] == _FACT_LETTER else _TIMELINE
+        decode = decode_fact if name[0] == _FACT_LETTER else decode_timeline
         stored = self.snapshot.rows.get(name, _UNREAD)
         if stored is _UNREAD:
             self.needs.miss(self.snapshot.wanted_rows, name)
-            return empty()
-        row = self[name] = decode(stored) if stored else empty()
+            return decode(EMPTY)
+        row = self[name] = decode(stored or EMPTY)
         return row
 
 
@@ -163,6 +155,11 @@ class Table:
         row: T = self.read[name]
         return row
 
+    def decode_facts(self, wanted: Iterable[bytes]) -> None:
+        """As asking for each in turn, but quicker. This table has not yet asked for any."""
+        stored = self.snapshot.rows
+        self.read.update({name: decode_fact(stored[name] or EMPTY) for name in wanted})
+
     def trace(self, into: set[bytes] | None) -> None:
         """Note the names of the timelines and facts that are read from now on; None stops."""
         rows = self.read
@@ -204,8 +201,10 @@ class Table:
     # Reading ahead
 
     def want(self, rows: Iterable[bytes]) -> None:
-        if unread := set(rows).difference(self.snapshot.rows):
-            self.snapshot.wanted_rows |= unread
+        snapshot = self.snapshot
+        stored = snapshot.rows
+        if unread := [name for name in rows if name not in stored] if stored else list(rows):
+            snapshot.wanted_rows.update(unread)
             self.needs.waiting = True
 
     def settle(self, rule: Callable[[], T]) -> Reading[T]:

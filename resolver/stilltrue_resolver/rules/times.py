@@ -19,12 +19,12 @@ FOREVER = 2**63 - 1
 MILLISECOND = 1_000
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND
+FIRST = 24 * HOUR  # the earliest date
 
 _TICK = timedelta(microseconds=1)
 _FIRST_DAY = datetime.min.replace(tzinfo=UTC)
-_FIRST = 24 * HOUR
-_LAST = _FIRST + (datetime.max - datetime.min) // _TICK
-EPOCH = _FIRST + (datetime(1970, 1, 1) - datetime.min) // _TICK
+_LAST = FIRST + (datetime.max - datetime.min) // _TICK
+EPOCH = FIRST + (datetime(1970, 1, 1) - datetime.min) // _TICK
 
 _from_iso = datetime.fromisoformat
 _UTC = ("Z", "+00:00")
@@ -42,7 +42,7 @@ def parse(time: Time, field: str) -> Instant:
         instant = _from_epoch(time)
     elif time[4:17:3] == "--T::" and time.endswith(_UTC):  # the usual form, in short
         try:
-            return _FIRST + (_from_iso(time) - _FIRST_DAY) // _TICK
+            return FIRST + (_from_iso(time) - _FIRST_DAY) // _TICK
         except ValueError:
             instant = _leap_second(time)
     elif _RFC_3339(time):
@@ -53,7 +53,7 @@ def parse(time: Time, field: str) -> Instant:
         raise Refused(f"`{field}` is ambiguous: write {date[0]} as YYYY-MM-DD.")
     else:
         instant = NEVER
-    if _FIRST <= instant <= _LAST:
+    if FIRST <= instant <= _LAST:
         return instant
     raise Refused(f"`{field}` is not a time: use RFC 3339, as in 2026-06-01T09:00:00Z.")
 
@@ -65,9 +65,9 @@ def optional(time: Time | None, field: str) -> Instant:
 
 def spell(instant: Instant) -> str | None:
     """RFC 3339 in UTC, or None where there is no date."""
-    if instant < _FIRST:
+    if instant < FIRST:
         return None
-    return (datetime.min + (instant - _FIRST) * _TICK).isoformat() + "Z"
+    return (datetime.min + (instant - FIRST) * _TICK).isoformat() + "Z"
 
 
 def _from_text(text: str) -> Instant:
@@ -77,7 +77,7 @@ def _from_text(text: str) -> Instant:
         return _leap_second(text)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    return _FIRST + (moment - _FIRST_DAY) // _TICK
+    return FIRST + (moment - _FIRST_DAY) // _TICK
 
 
 def _leap_second(text: str) -> Instant:

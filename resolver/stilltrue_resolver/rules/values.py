@@ -80,7 +80,7 @@ def canonical(value: bytes | Raw) -> bytes:
         return bytes(value)
 
 
-def field(body: bytes | None, name: str) -> bytes | None:
+def field(body: bytes | Raw | None, name: str) -> bytes | None:
     """A field in canonical spelling; None where it is absent, null or removed."""
     value = fields(body).get(name) if body else None
     return None if value is None or value == Raw(b"null") else canonical(value)

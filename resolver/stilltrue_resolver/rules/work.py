@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from . import names
 from .identity import Key
-from .times import Instant
+from .times import SECOND, Instant
 
 REASSESSMENTS = "reassessments"
+CLAIM = 10 * SECOND  # after this, a dead worker's jobs go to another
 
 
 class Address(Struct, frozen=True, array_like=True, gc=False):

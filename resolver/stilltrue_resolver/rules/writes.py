@@ -8,25 +8,24 @@ from .episodes import filing
 from .erased import is_erased
 from .identity import Key
 from .intake import Ending, Put, Write
-from .rows import Retraction, Timeline, Version
+from .rows import Fact, Retraction, Timeline, Version
 from .table import Reading, Table
 from .times import Instant
 from .work import Expire
 
 _BY_INSTANT = attrgetter("instant")
+_RECORD = names.RECORD[0]
 
 
 def apply(table: Table, writes: Sequence[Write]) -> Reading[None]:
-    wanted = [names.TENANT]
-    for write in writes:
-        wanted.append(write.name)
-        if type(write) is Put and write.version.fact:
-            wanted.append(write.version.fact)
-    table.want(wanted)
+    fact_names = {write.version.fact for write in writes if type(write) is Put} - {b""}
+    table.want([names.TENANT, *fact_names, *[write.name for write in writes]])
     yield
-    if late := [names.version(w.name, w.instant) for w in writes if _is_late(table, w)]:
-        table.want(late)
-        yield
+    table.decode_facts(fact_names)
+    if not (writes := _less_new_records(table, writes)):
+        return
+    table.want([name for write in writes for name in _also_needed(table, write)])
+    yield
 
     to_scrub: set[bytes] = set()
     to_look_at: list[tuple[Key, Instant]] = []
@@ -46,11 +45,36 @@ def apply(table: Table, writes: Sequence[Write]) -> Reading[None]:
         table.owe_looks(to_look_at)
 
 
-def _is_late(table: Table, write: Write) -> bool:
-    if table.snapshot.rows[write.name] is None or not isinstance(write, Put):
-        return False
-    latest = table.timeline(write.name).latest
-    return bool(latest) and write.instant < latest[0].instant
+def _less_new_records(table: Table, writes: Sequence[Write]) -> Sequence[Write]:
+    """Keeps the first version of each record that has nothing to be scrubbed of, as most have."""
+    if table.timeline(names.TENANT).erased:
+        return writes
+    stored, read, written = table.snapshot.rows, table.read, table.written
+    rest = []
+    for write in writes:
+        name = write.name
+        if type(write) is Put and not stored[name] and name not in written and name[0] == _RECORD:
+            version = write.version
+            fact = version.fact and read[version.fact]
+            if not version.expires_at and not (fact and fact.erased):
+                read[name] = written[name] = Timeline((version,))
+                if fact:
+                    facts.enlist(table, fact, write.key, version, True)
+                continue
+        rest.append(write)
+    return rest
+
+
+def _also_needed(table: Table, write: Write) -> list[bytes]:
+    """What shows only in the row that it names: an earlier instant, or the record's last fact."""
+    if write.name[:1] == names.FACT or not isinstance(write, Put | Ending):
+        return []
+    for latest in table.timeline(write.name).latest[:1]:
+        if isinstance(write, Put) and write.instant < latest.instant:
+            return [names.version(write.name, write.instant)]
+        if latest.fact:
+            return [latest.fact]
+    return []
 
 
 def _put(table: Table, put: Put, to_scrub: set[bytes]) -> bool:
@@ -72,7 +96,7 @@ def _put(table: Table, put: Put, to_scrub: set[bytes]) -> bool:
     timelines.keep(table, name, timeline, bodies)
 
     if name.startswith(names.RECORD):
-        _list_record(table, put.key, bodies)
+        facts.file(table, put.key, timeline, before, bodies)
     elif name.startswith(names.CONNECTION):
         _index_edition(table, put.key, version, timeline, before)
         filing.written(table, name, (version, *before))
@@ -81,14 +105,6 @@ def _put(table: Table, put: Put, to_scrub: set[bytes]) -> bool:
             table.index(names.labelled(name, version.label), names.pack(put.instant))
         filing.written(table, name, bodies)
     return True
-
-
-def _list_record(table: Table, key: Key, bodies: timelines.Bodies) -> None:
-    for body in bodies:
-        if body.fact:
-            facts.enlist(table, body.fact, body.instant, key)
-            if len(bodies) > 1:
-                table.fact(body.fact).disputed = True
 
 
 def _index_edition(
@@ -121,7 +137,7 @@ def _end(table: Table, ending: Ending, to_scrub: set[bytes]) -> bool:
         if changed and name[:1] in filing.SUBJECTS and (latest := table.timeline(name).latest):
             filing.written(table, name, latest)
     if changed:
-        table.save(name, row)
+        _save_ended(table, name, row)
     return changed
 
 
@@ -134,5 +150,13 @@ def _retract(table: Table, ending: Ending, to_scrub: set[bytes]) -> bool:
     if record.scrubbed or record.erased or table.timeline(names.TENANT).erased:
         scrub.grounds(table, record)
         to_scrub.add(ending.name)
-    table.save(ending.name, record)
+    _save_ended(table, ending.name, record)
     return True
+
+
+def _save_ended(table: Table, name: bytes, row: Timeline | Fact) -> None:
+    if isinstance(row, Fact):
+        row.settled = False
+    elif name.startswith(names.RECORD):
+        facts.unsettle(table, names.key_in(name), row.latest)
+    table.save(name, row)

@@ -1,6 +1,6 @@
 """What the engine asks of a store. Each call is atomic within a shard."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeAlias
 from zlib import crc32
 
@@ -32,16 +32,16 @@ def shard_of(tenant: str) -> int:
 
 class Read(Struct, gc=False):
     tenant: str
-    rows: list[bytes]
-    spans: list[Span] = []
+    rows: list[bytes]  # at least one
+    spans: Sequence[Span] = ()
     follow: bool = False  # a row whose first field is a byte string brings the row of that name
 
 
 class Found(Struct, gc=False):
     offsets: Offsets
     rows: list[list[bytes | None]]  # for each read
-    spans: list[list[list[bytes]]]  # members without their prefix
-    linked: list[list[tuple[bytes, bytes]]]  # names and rows; a store may leave any out
+    spans: dict[int, list[list[bytes]]] = {}  # by the read's place: members without their prefix
+    linked: dict[int, list[tuple[bytes, bytes]]] = {}  # likewise: names and rows
 
 
 class Edit(Struct, gc=False):
@@ -78,10 +78,10 @@ class Outcome(Struct, gc=False):
 
 class Store(Protocol):
     async def read(
-        self, reads: Mapping[int, list[Read]], *, offsets: bool = False
+        self, by_shard: Mapping[int, list[Read]], *, offsets: bool = False
     ) -> dict[int, Found]: ...
 
-    async def commit(self, commits: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
+    async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
         """Raises `Fenced` if any shard's fence fails; the other shards may have been written."""
 
     async def claim(

@@ -1,11 +1,14 @@
 #!lua
 -- Writes independent groups of changes to one shard. It knows no rule, and reads no row's inside.
 --
--- KEYS     the shard's offsets, jobs and ledger; then the rows and index of each tenant
+-- KEYS     the shard's offsets, jobs and ledger; then every key that a step names
 -- ARGV[1]  MessagePack: [fence, groups, now in ms, a random mark]
 --            fence   [[partition, offset last seen or "", new offset], …]
 --            groups  [[step, …], …], each group's `expect` steps first
---            step    [action, place in KEYS, a list, and for some actions one more argument]
+--            step    [a Redis command, key, its arguments]
+--                    ["expect", rows, names, values]
+--                    ["scan", rows, the names that were written, how this tenant's scans start]
+--                    ["watch" or "unwatch", rows, watchers, the row's name, index]
 -- Returns  false if the fence fails; else [number of scans owed, places of refused groups, …]
 
 local OFFSETS, JOBS, LEDGER = KEYS[1], KEYS[2], KEYS[3]
@@ -37,15 +40,14 @@ local function as_expected(rows, names, values)
 end
 
 -- Only here can no watcher slip in between the write and the decision to scan.
-local function write(rows, entries, scan_prefix)
-  on_all("HSET", rows, entries)
+local function scan_watched(rows, names, scan_prefix)
   if call("HEXISTS", rows, ANY_WATCHED) == 0 then return end
   local counters = {}
-  for n = 1, #entries / 2 do counters[n] = WATCHED .. entries[2 * n - 1] end
+  for n = 1, #names do counters[n] = WATCHED .. names[n] end
   for first = 1, #counters, CHUNK do
     for n, watchers in ipairs(call("HMGET", rows, chunk(counters, first))) do
       if watchers then
-        local scan = scan_prefix .. entries[2 * (first + n - 1) - 1]
+        local scan = scan_prefix .. names[first + n - 1]
         call("HSET", LEDGER, scan, mark) -- a scan under way sees this, and goes round again
         call("ZADD", JOBS, "NX", now, scan)
         outcome[1] = outcome[1] + 1
@@ -75,16 +77,16 @@ end
 
 for place, steps in ipairs(groups) do
   for _, step in ipairs(steps) do
-    local action, key = step[1], KEYS[step[2]]
+    local action, key = step[1], step[2]
     if action == "expect" then
       if not as_expected(key, step[3], step[4]) then
         outcome[#outcome + 1] = place - 1
         break
       end
-    elseif action == "write" then
-      write(key, step[3], step[4])
+    elseif action == "scan" then
+      scan_watched(key, step[3], step[4])
     elseif action == "watch" or action == "unwatch" then
-      refile(key, KEYS[step[2] + 1], step[3], step[4], action == "watch")
+      refile(key, step[5], step[3], step[4], action == "watch")
     else
       on_all(action, key, step[3])
     end

@@ -64,14 +64,15 @@ class _Shard:
         self.due: dict[bytes, int] = {}
 
     def read(self, reads: list[Read]) -> Found:
-        tenants = [self.tenants[read.tenant] for read in reads]
-        rows = [list(map(t.rows.get, read.rows)) for t, read in zip(tenants, reads, strict=True)]
-        spans = [list(map(t.page, read.spans)) for t, read in zip(tenants, reads, strict=True)]
-        linked = [
-            t.linked(r) if read.follow else []
-            for t, r, read in zip(tenants, rows, reads, strict=True)
-        ]
-        return Found(dict(self.offsets), rows, spans, linked)
+        found = Found(dict(self.offsets), [])
+        for place, read in enumerate(reads):
+            tenant = self.tenants[read.tenant]
+            found.rows.append(list(map(tenant.rows.get, read.rows)))
+            if read.spans:
+                found.spans[place] = list(map(tenant.page, read.spans))
+            if read.follow:
+                found.linked[place] = tenant.linked(found.rows[place])
+        return found
 
     def commit(self, commit: Commit, now_ms: int) -> Outcome:
         if any(self.offsets.get(name) != seen for name, (seen, _) in commit.fence.items()):
@@ -132,14 +133,14 @@ class MemoryStore:
         self._settings: dict[str, str] = {}
 
     async def read(
-        self, reads: Mapping[int, list[Read]], *, offsets: bool = False
+        self, by_shard: Mapping[int, list[Read]], *, offsets: bool = False
     ) -> dict[int, Found]:
         await asyncio.sleep(0)
-        return {shard: self.shards[shard].read(some) for shard, some in reads.items()}
+        return {shard: self.shards[shard].read(some) for shard, some in by_shard.items()}
 
-    async def commit(self, commits: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
+    async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
         await asyncio.sleep(0)
-        return {shard: self.shards[shard].commit(one, now_ms) for shard, one in commits.items()}
+        return {shard: self.shards[shard].commit(one, now_ms) for shard, one in by_shard.items()}
 
     async def claim(
         self, shards: Iterable[int], now_ms: int, until_ms: int

@@ -2,12 +2,15 @@
 
 import asyncio
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping
+from itertools import accumulate, chain
 from typing import Any
 
-from redis.exceptions import NoScriptError, ReadOnlyError
+from redis.asyncio import RedisCluster
+from redis.exceptions import NoScriptError
 
-from . import files, scripts, servers
+from ..together import together
+from . import bulk, commits, files, lines, reads, scripts, servers
 from .base import (
     CLAIM_BYTES,
     CLAIM_JOBS,
@@ -20,7 +23,9 @@ from .base import (
     Unusable,
     shard_of,
 )
-from .scripts import Call, ShardKeys
+from .keys import ShardKeys
+from .lines import Command
+from .scripts import Call
 
 
 class RedisStore:
@@ -33,30 +38,42 @@ class RedisStore:
         self._connecting = asyncio.Lock()
 
     async def read(
-        self, reads: Mapping[int, list[Read]], *, offsets: bool = False
+        self, by_shard: Mapping[int, list[Read]], *, offsets: bool = False
     ) -> dict[int, Found]:
-        calls = [scripts.read_call(self._shards[n], some, offsets) for n, some in reads.items()]
-        replies = zip(reads, await self._run(calls), strict=True)
-        return {shard: scripts.found(reads[shard], reply) for shard, reply in replies}
+        asked = {n: reads.commands(self._shards[n], some, offsets) for n, some in by_shard.items()}
+        replies = await self._exchange(asked)
+        return {n: reads.found(some, offsets, replies[n]) for n, some in by_shard.items()}
 
-    async def commit(self, commits: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
-        calls = [scripts.commit_call(self._shards[n], one, now_ms) for n, one in commits.items()]
-        replies = await self._run(calls)
-        if None in replies:
+    async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
+        # In a cluster, no transaction may span shards.
+        is_cluster = isinstance(await self._connected(), RedisCluster)
+        units = [{n: one} for n, one in by_shard.items()] if is_cluster else [by_shard]
+        outcomes = await _merged(
+            self._in_bulk(unit, lots, now_ms)
+            for unit in units
+            if (lots := bulk.lots(self._shards, unit))
+        )
+        left = (shard for shard in by_shard if shard not in outcomes)
+        calls = {n: commits.call(self._shards[n], by_shard[n], now_ms) for n in left}
+        for shard, reply in (await self._run(calls)).items():
+            outcomes[shard] = commits.outcome(reply, range(len(by_shard[shard].groups)))
+        if None in outcomes.values():
             raise Fenced
-        return {n: Outcome(reply[1:], reply[0]) for n, reply in zip(commits, replies, strict=True)}
+        return outcomes
 
     async def claim(
         self, shards: Iterable[int], now_ms: int, until_ms: int
     ) -> dict[int, list[bytes]]:
-        args = [now_ms, until_ms, CLAIM_JOBS, CLAIM_BYTES, random.random()]
-        calls = {n: Call(scripts.CLAIM, [self._shards[n].jobs], args) for n in shards}
-        return dict(zip(calls, await self._run(list(calls.values())), strict=True))
+        args = [b"%r" % n for n in (now_ms, until_ms, CLAIM_JOBS, CLAIM_BYTES, random.random())]
+        return await self._run(
+            {n: Call(scripts.CLAIM, [self._shards[n].jobs], args) for n in shards}
+        )
 
     async def sweep(self, tenant: str, cursor: bytes) -> tuple[list[bytes], bytes | None]:
-        rows, _ = self._shards[shard_of(tenant)].of(tenant)
+        shard = shard_of(tenant)
         server, _, place = cursor.partition(b":")
-        ((server, place, names),) = await self._run([Call(scripts.SWEEP, [rows], [server, place])])
+        call = Call(scripts.SWEEP, [self._shards[shard].rows(tenant)], [server, place])
+        server, place, names = (await self._run({shard: call}))[shard]
         return names, None if place == b"0" else server + b":" + place
 
     async def agree(self, settings: Mapping[str, str]) -> dict[str, str]:
@@ -118,25 +135,40 @@ class RedisStore:
                     "Set maxmemory-policy to noeviction."
                 )
 
-    async def _run(self, calls: Sequence[Call]) -> list[Any]:
-        """One round trip, or two where Redis has forgotten a script."""
+    async def _connected(self) -> servers.Client:
         with servers.translated():
-            replies = await self._pipeline("EVALSHA", calls)
-            if unknown := [n for n, r in enumerate(replies) if isinstance(r, NoScriptError)]:
-                again = await self._pipeline("EVAL", [calls[n] for n in unknown])
-                for place, reply in zip(unknown, again, strict=True):
-                    replies[place] = reply
-            for reply in replies:
-                if isinstance(reply, ReadOnlyError):
-                    await servers.hang_up(await self.client())
-                if isinstance(reply, Exception):
-                    raise reply
-        return replies
+            return await self.client()
 
-    async def _pipeline(self, command: str, calls: Sequence[Call]) -> list[Any]:
-        pipeline: Any = (await self.client()).pipeline(transaction=False)
-        for script, keys, args in calls:
-            named = script.sha if command == "EVALSHA" else script.source
-            pipeline.execute_command(command, named, len(keys), *keys, *args)
-        replies: list[Any] = await pipeline.execute(raise_on_error=False)
-        return replies
+    async def _in_bulk(
+        self, unit: Mapping[int, Commit], lots: list[bulk.Lot], now_ms: int
+    ) -> dict[int, Outcome | None]:
+        with servers.translated():
+            async with lines.line_to(await self.client(), lots[0].key) as line:
+                return await bulk.commit(line, self._shards, unit, lots, now_ms)
+
+    async def _run(self, calls: Mapping[int, Call]) -> dict[int, Any]:
+        """One round trip, or two where Redis has forgotten a script."""
+        replies = await self._exchange({n: [call.by_name()] for n, call in calls.items()})
+        unknown = (n for n, reply in replies.items() if isinstance(reply, NoScriptError))
+        return replies | await self._exchange({n: [calls[n].in_full()] for n in unknown})
+
+    async def _exchange(self, commands: Mapping[int, list[Command]]) -> dict[int, Any]:
+        """The reply to each shard's last command, in one round trip to each server."""
+        if not commands:
+            return {}
+        keys = {shard: self._shards[shard].offsets for shard in commands}
+
+        async def with_server(shards: list[int]) -> dict[int, Any]:
+            parts = [commands[shard] for shard in shards]
+            async with lines.line_to(client, keys[shards[0]]) as line:
+                replies = await line.exchange(list(chain.from_iterable(parts)))
+            ends = accumulate(map(len, parts))
+            return {shard: replies[end - 1] for shard, end in zip(shards, ends, strict=True)}
+
+        with servers.translated():
+            client = await self.client()
+            return await _merged(map(with_server, lines.by_server(client, keys)))
+
+
+async def _merged(parts: Iterable[Awaitable[dict[int, Any]]]) -> dict[int, Any]:
+    return {shard: reply for part in await together(parts) for shard, reply in part.items()}

@@ -17,7 +17,8 @@ from .base import Unavailable, Unusable
 
 Client: TypeAlias = Redis | RedisCluster
 
-_TIMEOUT = 5
+TIMEOUT = 5  # seconds
+
 _HIDDEN = re.compile("unknown|unsupported|not (allowed|supported)", re.IGNORECASE).search
 _REFUSALS = (exceptions.AuthenticationError, exceptions.NoPermissionError)
 _REFUSED = re.compile("ACL failure|NOAUTH|AuthenticationError").search
@@ -28,8 +29,8 @@ def _options() -> dict[str, Any]:
     return {
         "retry": Retry(NoBackoff(), 0),
         "protocol": 2,
-        "socket_timeout": _TIMEOUT,
-        "socket_connect_timeout": _TIMEOUT,
+        "socket_timeout": TIMEOUT,
+        "socket_connect_timeout": TIMEOUT,
     }
 
 
@@ -45,7 +46,7 @@ async def connect(url: str) -> Client:
     if b"cluster" not in hello:
         return client
     await client.aclose()
-    return RedisCluster.from_url(url, **_options())
+    return await RedisCluster.from_url(url, **_options()).initialize()
 
 
 def _client(url: str) -> Redis:
@@ -129,12 +130,6 @@ async def primaries(client: Client) -> list[Server]:
         return [Server(client)]
     await client.initialize()
     return [Server(client, target_nodes=node) for node in client.get_primaries()]
-
-
-async def hang_up(client: Client) -> None:
-    """After a failover the name leads to the new primary, but open connections to the old one."""
-    if isinstance(client, Redis):
-        await client.connection_pool.disconnect(inuse_connections=False)
 
 
 @contextmanager

@@ -18,6 +18,11 @@ Partition = tuple[str, int]
 
 SESSION_MS = 8_000  # how long a dead worker's partitions wait
 POLL_MS = 100  # also bounds how long a position moved only by a transaction's marker goes unseen
+# Seconds for which aiokafka fetches nothing while some records wait to be polled. It then asks for
+# the other partitions alone, and if those are idle, the busy ones must wait out that long poll.
+_PREFETCH_AFTER = 0.5
+_OLD = 0.01  # seconds
+_FETCH_MS = 5  # enough for a broker that has records ready
 
 
 class Record(Protocol):
@@ -26,6 +31,13 @@ class Record(Protocol):
     key: bytes | None
     value: bytes | None
     headers: Sequence[tuple[str, bytes | None]]
+
+
+Batch = dict[Partition, list[Record]]
+
+
+def size_of(batch: Batch) -> int:
+    return sum(map(len, batch.values()))
 
 
 class PositionLost(Exception):
@@ -48,7 +60,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 class Consumer:
     def __init__(self, settings: Settings, group: str | None = None, reset: str = "none") -> None:
         self.assignments = 0  # counts rebalances
-        self._in_touch_at = monotonic()
+        self._in_touch_at = self._polled_at = monotonic()
         self._kafka = AIOKafkaConsumer(
             **access.options(settings),
             group_id=group,
@@ -67,6 +79,7 @@ class Consumer:
         self._kafka.subscribe(topics, listener=_Listener(self, before_leaving))
         async with access.translated(3 * access.PATIENCE):
             await self._kafka.start()
+        self._kafka._fetcher._prefetch_backoff = _PREFETCH_AFTER
         self._in_touch_at = monotonic()
 
     def require_group(self) -> None:
@@ -96,14 +109,24 @@ class Consumer:
     def pause(self, partition: Partition) -> None:
         self._kafka.pause(TopicPartition(*partition))
 
-    async def poll(self, most: int) -> dict[Partition, list[Record]]:
+    async def poll(self, most: int, within_ms: int = POLL_MS) -> Batch:
         async with access.translated(3 * access.PATIENCE):
             try:
-                found: dict[Partition, list[Record]]
-                found = await self._kafka.getmany(timeout_ms=POLL_MS, max_records=most)
+                found: Batch
+                found = await self._kafka.getmany(timeout_ms=within_ms, max_records=most)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
                 raise PositionLost from None
         return found
+
+    async def poll_afresh(self, most: int) -> Batch:
+        """What waits was fetched just after the last poll. If that is long ago, add what is new."""
+        is_old = monotonic() - self._polled_at > _OLD
+        batch = await self.poll(most)
+        if is_old and 0 < (size := size_of(batch)) < most:
+            for partition, records in (await self.poll(most - size, _FETCH_MS)).items():
+                batch.setdefault(partition, []).extend(records)
+        self._polled_at = monotonic()
+        return batch
 
     def positions(self) -> dict[Partition, int]:
         """Past aborted messages and markers too. `position()` would wait where there is none."""
@@ -136,7 +159,7 @@ class Subscription:
     async def join(self) -> None:
         await self.consumer.join([self.topic], self.commit)
 
-    async def poll(self, most: int) -> dict[Partition, list[Record]]:
+    async def poll(self, most: int) -> Batch:
         now = asyncio.get_running_loop().time()
         if now >= self._next_commit:
             self._next_commit = now + 1

@@ -13,6 +13,8 @@ _BEFORE_LENGTH, _AFTER_LENGTH = 8, 12  # where a batch says how long the rest of
 def adapt_parser() -> None:
     # aiokafka copies each record into a dataclass, which takes a tenth of the time of a write.
     fetcher.PartitionRecords._consumer_record = staticmethod(lambda partition, record: record)
+    # It hands each on through two more layers of Python, which take as long again.
+    fetcher.PartitionRecords.__iter__ = lambda partition: partition._records_iterator
     # A header name that is not UTF-8 would fail every fetch of its partition, for ever.
     fetcher.MemoryRecords = _Batches
 

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from time import monotonic
 
-from stilltrue_resolver.rules import requests
 from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Intake
-from stilltrue_resolver.store.base import Unavailable, shard_of
+from stilltrue_resolver.store.base import Unavailable
 
 from ..kafka import groups, topics
 from ..kafka.cluster import END, START
-from ..kafka.consumer import Partition, Record, Subscription
+from ..kafka.consumer import Batch, Subscription
 from ..kafka.log import KafkaLog
+from . import decoding
 from .barrier import BATCH, Barrier
 from .parking import Pending
 from .refusals import Refusal, set_aside
@@ -67,7 +67,7 @@ class Answerer(Loop):
             raise
         return self._subscription
 
-    async def _poll(self, subscription: Subscription) -> dict[Partition, list[Record]]:
+    async def _poll(self, subscription: Subscription) -> Batch:
         try:
             subscription.consumer.require_group()
             return await subscription.poll(BATCH)
@@ -90,7 +90,7 @@ class Answerer(Loop):
         named = {topic.partition(number): at for (_, number), at in positions.items()}
         self._progress.note(named, await cluster.offsets(found, END, committed=True))
 
-    async def _serve(self, batch: dict[Partition, list[Record]]) -> None:
+    async def _serve(self, batch: Batch) -> None:
         try:
             pendings = await self._accepted(batch)
             strong = [pending for pending in pendings if pending.request.strong]
@@ -103,21 +103,8 @@ class Answerer(Loop):
             self._in_flight -= 1
             self._landed.set()
 
-    async def _accepted(self, batch: dict[Partition, list[Record]]) -> list[Pending]:
-        now = monotonic()
-        pendings: list[Pending] = []
-        refused: list[Refusal] = []
-        for partition, records in batch.items():
-            for record in records:
-                try:
-                    request = requests.read(self._intake, record.value)
-                except Refused as refusal:
-                    refused.append(Refusal(partition, record, refusal))
-                    continue
-                deadline = now + request.timeout_ms / 1_000
-                shard = shard_of(request.tenant)
-                pendings.append(Pending(request, shard, partition, record, deadline, {}))
-
+    async def _accepted(self, batch: Batch) -> list[Pending]:
+        pendings, refused = decoding.requests_in(batch, self._intake, monotonic())
         reply_topics = {pending.request.address.topic for pending in pendings}
         if missing := await persist("results", lambda: self._kafka.missing(reply_topics)):
             why = Refused("`reply_to` names a topic that does not exist.")

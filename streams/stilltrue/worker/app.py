@@ -25,6 +25,7 @@ from .barrier import Barrier
 from .desk import Desk
 from .drainer import Drainer
 from .floor import Floor
+from .rush import Rush
 from .service import Loop, log, persist
 from .stalls import Watchdog
 from .web import Web
@@ -47,12 +48,13 @@ class Worker(faust.App):
 
     def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=ended.get_loop())
-        self.floor = Floor()
-        applier = Applier(ended, engine, kafka, self.floor)
-        barrier = Barrier(ended, engine, kafka, self.floor, applier.new_wake())
+        self.floor, rush = Floor(), Rush()
+        applier = Applier(ended, engine, kafka, self.floor, rush)
+        barrier = Barrier(ended, engine, kafka, self.floor, rush, applier.new_wake())
         answerer = Answerer(ended, engine.intake, kafka, barrier)
-        desk = Desk(ended, engine, kafka, self.floor, applier.new_wake())
-        loops: list[Loop] = [applier, answerer, barrier, desk, Drainer(ended, engine, kafka)]
+        desk = Desk(ended, engine, kafka, self.floor, rush, applier.new_wake())
+        drainer = Drainer(ended, engine, kafka, rush)
+        loops: list[Loop] = [applier, answerer, barrier, desk, drainer]
         self.api = Web(ended, kafka.settings, desk, loops)
         self.loops = [*loops, Watchdog(ended, loops)]
 

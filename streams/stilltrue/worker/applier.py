@@ -4,50 +4,56 @@ The offsets in Redis say where to read.
 """
 
 import asyncio
+from functools import partial
 from time import monotonic
 
-from stilltrue_resolver.clock import from_ms
 from stilltrue_resolver.engine import Engine, Fence
 from stilltrue_resolver.engine.adoption import Adopter
-from stilltrue_resolver.engine.chain import Chain
 from stilltrue_resolver.rules import adoption
-from stilltrue_resolver.rules.errors import Refused
 from stilltrue_resolver.rules.intake import Write
 from stilltrue_resolver.store.base import Fenced, Offsets, Unavailable, Unusable
 
 from .. import metrics
 from ..kafka import groups, losses, topics
 from ..kafka.cluster import END
-from ..kafka.consumer import Consumer, Partition, PositionLost, Record
+from ..kafka.consumer import Batch, Consumer, Partition, PositionLost, Record, size_of
 from ..kafka.log import KafkaLog
 from ..kafka.metadata import Topic
+from . import decoding
 from .floor import Floor
 from .refusals import Refusal, set_aside
+from .rush import Rush
 from .service import Loop
 from .stalls import Progress
+from .storing import Storing
 
 _BATCH = 5_000
 
-Batch = dict[Partition, list[Record]]
 Positions = dict[Partition, int]
 
 
 class Applier(Loop):
     def __init__(
-        self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog, floor: Floor
+        self,
+        ended: "asyncio.Future[None]",
+        engine: Engine,
+        kafka: KafkaLog,
+        floor: Floor,
+        rush: Rush,
     ) -> None:
         super().__init__(ended)
         self._wakes: list[asyncio.Event] = []
         self._engine = engine
-        self._adopter = Adopter(engine)
+        self._adopter = Adopter(engine, rush.lull)
         self._kafka = kafka
         self._floor = floor
-        self._chain = Chain()
+        self._storing = Storing()
         self._consumer: Consumer | None = None
         self._fence: Fence | None = None  # None: the consumer's positions are not to be trusted
         self._assignment = 0
         self._topics: dict[str, Topic] = {}
         self._positions: Positions = {}  # as stored
+        self._taken: Positions = {}  # as stored, or being stored
         self._aside: set[tuple[str, int]] = set()  # dead letters whose offsets are not yet stored
         self._progress = Progress()
         self._next_upkeep = 0.0
@@ -65,8 +71,9 @@ class Applier(Loop):
                 fence = await self._resume(consumer)
             batch = await self._poll(consumer)
             if self._assignment == consumer.assignments:
-                with self._chain.anew():
-                    await self._store(batch, consumer.positions(), fence)
+                await self._take(batch, consumer.positions(), fence)
+                # With a backlog, the next batch is decoded while Redis stores this one.
+                await self._storing.finish(leaving=size_of(batch) >= _BATCH)
                 if monotonic() < self._next_upkeep or await self._upkeep(consumer, fence):
                     self._fence = fence
         except (Fenced, PositionLost):
@@ -74,6 +81,7 @@ class Applier(Loop):
 
     async def release(self) -> None:
         consumer, self._consumer = self._consumer, None
+        await self._storing.abandon()
         if consumer:
             await consumer.commit(self._positions, groups.note(self._floor.offsets))
             await consumer.close()
@@ -92,13 +100,14 @@ class Applier(Loop):
     async def _poll(self, consumer: Consumer) -> Batch:
         try:
             consumer.require_group()
-            return await consumer.poll(_BATCH)
+            return await consumer.poll_afresh(_BATCH)
         except Unavailable:
             await self.release()  # an error that reaches a poll may have ended its coordinator
             raise
 
     async def _resume(self, consumer: Consumer) -> Fence:
         """Seek to what Redis has, after a rebalance, an outage or a refused commit."""
+        await self._storing.abandon()
         self._assignment, assigned = consumer.assignments, consumer.assigned
         await self._engine.open()  # Redis may have come back empty
         await topics.create_missing(self._kafka.settings, self._kafka.cluster)
@@ -108,38 +117,40 @@ class Applier(Loop):
         mine = {p: s for s in found.standings if (p := (s.topic, s.partition)) in assigned}
         self._topics = found.topics
         self._positions = {partition: s.lowest for partition, s in mine.items()}
+        self._taken = self._positions.copy()
         consumer.seek({partition: max(s.lowest, s.start) for partition, s in mine.items()})
         return found.fence
 
-    async def _store(self, batch: Batch, positions: Positions, fence: Fence) -> None:
-        moved = {p: positions[p] for p, at in self._positions.items() if positions.get(p, at) != at}
+    async def _take(self, batch: Batch, positions: Positions, fence: Fence) -> None:
+        moved = {p: positions[p] for p, at in self._taken.items() if positions.get(p, at) != at}
+        self._taken |= moved
         notices = {p: moved.pop(p) for p in list(moved) if p[0] == self._kafka.notices}
         if moved:
-            await self._apply(batch, moved, fence)
-            self._positions |= moved
-            for wake in self._wakes:
-                wake.set()
+            inputs = {p: batch[p] for p in moved.keys() & batch.keys()}
+            writes, refused = decoding.writes_in(inputs, self._engine.intake)
+            await self._set_aside(refused)  # first, since they are gone once the offsets move
+            counts = {partition: len(records) for partition, records in inputs.items()}
+            self._storing.start(partial(self._apply, writes, counts, moved, fence))
         if notices:
-            sent = (adoption.read(r.key, r.value) for p in notices for r in batch.get(p, ()))
-            await self._adopter.adopt(filter(None, sent), fence, self._named(notices))
-            self._positions |= notices
-            metrics.NOTICES.inc(sum(len(batch.get(partition, ())) for partition in notices))
+            records = [record for partition in notices for record in batch.get(partition, ())]
+            self._storing.start(partial(self._adopt, records, notices, fence))
 
-    async def _apply(self, batch: Batch, moved: Positions, fence: Fence) -> None:
-        writes: list[Write] = []
-        refused: list[Refusal] = []
-        for partition in moved.keys() & batch.keys():
-            read = self._engine.intake.readers[partition[0].rpartition(".")[2]]
-            for record in batch[partition]:
-                try:
-                    writes.append(read(record.value, from_ms(record.timestamp), record.offset))
-                except Refused as refusal:
-                    refused.append(Refusal(partition, record, refusal))
-        await self._set_aside(refused)  # first, since they are gone once the offsets move
+    async def _apply(
+        self, writes: list[Write], counts: dict[Partition, int], moved: Positions, fence: Fence
+    ) -> None:
         await self._engine.apply(writes, fence, self._named(moved))
+        self._positions |= moved
         self._aside -= {(name, at) for name, at in self._aside if at < fence.lowest(name)}
-        for partition in moved.keys() & batch.keys():
-            metrics.APPLIED.labels(partition[0].rpartition(".")[2]).inc(len(batch[partition]))
+        for wake in self._wakes:
+            wake.set()
+        for (topic, _), count in counts.items():
+            metrics.APPLIED.labels(topic.rpartition(".")[2]).inc(count)
+
+    async def _adopt(self, records: list[Record], moved: Positions, fence: Fence) -> None:
+        sent = (adoption.read(record.key, record.value) for record in records)
+        await self._adopter.adopt(filter(None, sent), fence, self._named(moved))
+        self._positions |= moved
+        metrics.NOTICES.inc(len(records))
 
     async def _set_aside(self, refused: list[Refusal]) -> None:
         """Once, however often an outage makes the batch come again."""
@@ -150,6 +161,7 @@ class Applier(Loop):
 
     async def _upkeep(self, consumer: Consumer, fence: Fence) -> bool:
         """Whether Redis and the topics are still as this worker knows them, even while idle."""
+        await self._storing.finish()
         self._next_upkeep = monotonic() + 1
         cluster, positions = self._kafka.cluster, self._named(self._positions)
         await topics.create_missing(self._kafka.settings, cluster)

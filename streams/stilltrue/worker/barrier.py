@@ -19,6 +19,7 @@ from ..tracing import trace_in
 from . import tally
 from .floor import Floor
 from .parking import Parking, Pending
+from .rush import Rush
 from .service import Loop, log, persist, wait_for
 
 BATCH = 500
@@ -36,11 +37,13 @@ class Barrier(Loop):
         engine: Engine,
         kafka: KafkaLog,
         floor: Floor,
+        rush: Rush,
         wake: asyncio.Event,
     ) -> None:
         super().__init__(ended)
         self.parking = Parking()
         self.floor = floor
+        self._rush = rush
         self.on_answered: Callable[[list[Pending]], None] = lambda _: None
         self._engine = engine
         self._kafka = kafka
@@ -49,7 +52,8 @@ class Barrier(Loop):
         self._next_upkeep = 0.0
 
     async def horizon(self) -> Offsets:
-        return self.floor.offsets | await self._kafka.horizon()
+        with self._rush.serving():
+            return self.floor.offsets | await self._kafka.horizon()
 
     async def admit(self, pendings: list[Pending], horizon: Offsets) -> None:
         """Answer those that can be answered now, and park the rest."""
@@ -60,7 +64,8 @@ class Barrier(Loop):
         for pending in pendings:
             pending.horizon = horizon
         self._park([pending for pending in pendings if pending.shard not in shards])
-        await self._answer([pending for pending in pendings if pending.shard in shards])
+        with self._rush.serving():
+            await self._answer([pending for pending in pendings if pending.shard in shards])
 
     async def turn(self) -> None:
         self._wake.clear()

@@ -38,7 +38,7 @@ class Desk(Barrier):
             raise Unavailable("Too many requests already wait for the workers to catch up.")
         now, calls = monotonic(), [Call(message) for _, message in requests]
         pendings = [
-            Pending(one, shard_of(one.tenant), (self.via, 0), call, now + one.timeout_ms / 1e3, {})
+            Pending(one, shard_of(one.tenant), (self.via, 0), call, now + one.timeout_ms / 1e3)
             for (one, _), call in zip(requests, calls, strict=True)
         ]
         if eventual := [pending for pending in pendings if not pending.request.strong]:

@@ -16,18 +16,21 @@ from stilltrue_resolver.store.base import SHARDS, Fenced, Offsets, Unavailable
 
 from ..kafka.cluster import END
 from ..kafka.log import KafkaLog
+from .rush import Rush
 from .service import Loop, log, wait_for
 
 _IDLE = 0.1  # seconds between looks for deadlines, and for what other workers owe
 
 
 class Drainer(Loop):
-    def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
+    def __init__(
+        self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog, rush: Rush
+    ) -> None:
         super().__init__(ended)
         self._store = engine.store
         self._kafka = kafka
         self._owed = engine.transactor.work_owed
-        self._drain = Drain(engine, kafka, aside=lambda work: self.spawn(self._apart(work)))
+        self._drain = Drain(engine, kafka, lambda work: self.spawn(self._apart(work)), rush.lull)
         self._chain = Chain()
         self._stored: Fence | None = None  # as of the last turn that went well
         self._horizon: Offsets = {}

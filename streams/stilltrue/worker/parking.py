@@ -21,7 +21,7 @@ class Pending(Struct, gc=False):
     partition: Partition
     record: Record
     deadline: float
-    horizon: Offsets  # for an `eventual` request, the floor
+    horizon: Offsets = {}  # for an `eventual` request, the floor
 
     @property
     def size(self) -> int:

@@ -30,4 +30,4 @@ def count(via: str, pendings: list[Pending], replies: list[Outgoing]) -> None:
         returned = _returned(replies[drawn].value)
         if returned.memories is not None:
             kept = len(returned.memories) - len(returned.promoted)
-            metrics.STALE_HITS.inc((len(request.question.candidates) - kept) * len(pendings))
+            metrics.STALE_HITS.inc((len(request.question.keys) - kept) * len(pendings))

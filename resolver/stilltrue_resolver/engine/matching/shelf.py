@@ -57,7 +57,8 @@ class Shelf:
         """What changes meanwhile changes a stamp too, so a torn block does not last."""
         shard, tenant = place
         spans = [Span(places.bucket(number), b"", 2**31) for number in buckets]
-        (pages,) = (await self._store.read({shard: [Read(tenant, [], spans)]}))[shard].spans
+        found = await self._store.read({shard: [Read(tenant, [places.DIRECTORY], spans)]})
+        pages = found[shard].spans.get(0, [])
         subjects = [name for page in pages for name in page]
         rows: list[bytes | None] = []
         for first in range(0, len(subjects), _READ):

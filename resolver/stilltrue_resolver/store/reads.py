@@ -1,0 +1,57 @@
+"""A shard's reads as one Redis transaction. Through Lua, each row would cost Redis three times."""
+
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from ..rules import names
+from ..rules.table import Span
+from .base import Found, Offsets, Read
+from .keys import ShardKeys
+from .lines import EXEC, MULTI, Command
+from .scripts import FOLLOW, Call
+
+
+def commands(shard: ShardKeys, reads: list[Read], offsets: bool) -> list[Command]:
+    """The rows of each read, then all pages, then the offsets."""
+    asked = [
+        Call(FOLLOW, [shard.rows(read.tenant)], read.rows).in_full()
+        if read.follow
+        else (b"HMGET", shard.rows(read.tenant), *read.rows)
+        for read in reads
+    ]
+    asked += [_page(shard.index(read.tenant), span) for read in reads for span in read.spans]
+    if offsets:
+        asked.append((b"HGETALL", shard.offsets))
+    return [MULTI, *asked, EXEC]
+
+
+def found(reads: list[Read], offsets: bool, replies: list[Any]) -> Found:
+    """`replies` is what EXEC gave."""
+    stored = _offsets(tuple(replies.pop())).copy() if offsets else {}
+    result = Found(stored, replies[: len(reads)])
+    pages = islice(replies, len(reads), None)
+    for place, read in enumerate(reads):
+        if read.follow:
+            result.rows[place], links, linked = replies[place]
+            result.linked[place] = [one for one in zip(links, linked, strict=True) if one[1]]
+        if read.spans:
+            result.spans[place] = list(map(_less_prefix, read.spans, pages))
+    return result
+
+
+def _page(index: bytes, span: Span) -> Command:
+    prefix, start, size, descending = span
+    limit = b"LIMIT", b"0", b"%d" % size
+    if descending:
+        return b"ZREVRANGEBYLEX", index, b"[" + prefix + start, b"[" + prefix, *limit
+    return b"ZRANGEBYLEX", index, b"[" + prefix + start, b"(" + prefix[:-1] + names.END, *limit
+
+
+def _less_prefix(span: Span, members: list[bytes]) -> list[bytes]:
+    return [member[len(span.prefix) :] for member in members]
+
+
+@lru_cache(maxsize=16)  # the shards nearly always agree
+def _offsets(stored: tuple[bytes, ...]) -> Offsets:
+    return dict(zip(map(bytes.decode, stored[::2]), map(int, stored[1::2]), strict=True))

@@ -1,0 +1,49 @@
+"""Turns a batch of records into writes or requests, and refusals."""
+
+from stilltrue_resolver.clock import from_ms
+from stilltrue_resolver.rules import requests
+from stilltrue_resolver.rules.errors import Refused
+from stilltrue_resolver.rules.intake import Intake, Write
+from stilltrue_resolver.store.base import shard_of
+
+from ..kafka.consumer import Batch, Partition, Record
+from .parking import Pending
+from .refusals import Refusal
+
+
+def writes_in(batch: Batch, intake: Intake) -> tuple[list[Write], list[Refusal]]:
+    writes: list[Write] = []
+    refused: list[Refusal] = []
+    for topic in {topic for topic, _ in batch}:
+        shares = {p: records for p, records in batch.items() if p[0] == topic}
+        records = [record for share in shares.values() for record in share]
+        stamps = [record.timestamp for record in records]
+        sent = {ms: from_ms(ms) for ms in set(stamps)}
+        read = intake.read_all(
+            topic.rpartition(".")[2],
+            [record.value for record in records],
+            map(sent.__getitem__, stamps),
+            [record.offset for record in records],
+        )
+        writes += read.accepted
+        refused += _refusals(_placed(shares), read.refused) if read.refused else []
+    return writes, refused
+
+
+def requests_in(batch: Batch, intake: Intake, now: float) -> tuple[list[Pending], list[Refusal]]:
+    placed = _placed(batch)
+    read = requests.read_all(intake, [record.value for _, record in placed])
+    accepted = [one for place, one in enumerate(placed) if place not in read.refused]
+    pendings = [
+        Pending(one, shard_of(one.tenant), partition, record, now + one.timeout_ms / 1_000)
+        for one, (partition, record) in zip(read.accepted, accepted, strict=True)
+    ]
+    return pendings, _refusals(placed, read.refused)
+
+
+def _placed(batch: Batch) -> list[tuple[Partition, Record]]:
+    return [(partition, record) for partition, records in batch.items() for record in records]
+
+
+def _refusals(placed: list[tuple[Partition, Record]], refused: dict[int, Refused]) -> list[Refusal]:
+    return [Refusal(*placed[place], why) for place, why in refused.items()]

@@ -1,0 +1,85 @@
+"""Large commits, which reach Redis as plain commands under WATCH."""
+
+import hiredis
+import pytest
+
+from stilltrue_resolver.store import lines
+from stilltrue_resolver.store.redis import RedisStore
+from tests.engine.rig import Rig
+from tests.messages import connection, on_record, record
+
+MANY = [record(f"m{n}", 2, fact=f"f{n}") for n in range(200)]
+
+
+@pytest.fixture
+async def rig(redis_server, prefix):
+    store = RedisStore(redis_server.url, prefix)
+    yield Rig(store)
+    await store.close()
+
+
+def before_the_transaction(monkeypatch, interfere):
+    """Returns a list that gets whether the first transaction with plain writes went through."""
+    exchange, outcomes = lines.Line.exchange, []
+
+    async def interrupted(line, commands):
+        if not any(command[0] == b"HSET" for command in commands):
+            return await exchange(line, commands)
+        monkeypatch.undo()
+        await interfere()
+        replies = await exchange(line, commands)
+        outcomes.append(replies[-1] is not None)
+        return replies
+
+    monkeypatch.setattr(lines.Line, "exchange", interrupted)
+    return outcomes
+
+
+async def ids_in(rig, fact, tenant="t"):
+    history = await rig.ask({"op": "history", "fact_id": fact, "tenant": tenant})
+    return [version["id"] for version in history["versions"]]
+
+
+@pytest.mark.parametrize("tenant", ["t", "another"])
+async def test_a_write_after_the_check_stops_only_its_own_tenant(rig, monkeypatch, tenant):
+    theirs = rig.decode("writes", record("theirs", 1, fact="f0", tenant=tenant))
+    outcomes = before_the_transaction(monkeypatch, lambda: rig.new_engine().apply([theirs]))
+    await rig.put("writes", *MANY)
+    assert outcomes == [tenant != "t"]
+    assert await ids_in(rig, "f0") == (["m0", "theirs"] if tenant == "t" else ["m0"])
+
+
+@pytest.mark.parametrize("filed", ["earlier", "after the check"])
+async def test_a_watcher_hears_of_a_row_among_many(rig, monkeypatch, filed):
+    await rig.put("writes", record("old", 1, "before", "f7"))
+    await rig.put("connections", connection("c", 1, on_record("old", 1)))
+    if filed == "earlier":
+        await rig.drain()
+    else:
+        outcomes = before_the_transaction(monkeypatch, rig.drain)
+    await rig.put("writes", *MANY)
+    assert [notice["status"] for notice in await rig.notices()] == ["reopened"]
+    assert filed == "earlier" or outcomes == [False]
+
+
+async def test_a_group_that_is_refused_beside_plain_ones_is_the_one_redone(rig, monkeypatch):
+    tenants = [f"t{n}" for n in range(64)]  # several in each shard
+    read = rig.store.read
+
+    async def overtaken(*args, **options):
+        monkeypatch.undo()
+        found = await read(*args, **options)
+        theirs = (record("theirs", 1, fact="f0", tenant=tenant) for tenant in tenants[40:])
+        await rig.new_engine().apply(rig.decode("writes", body) for body in theirs)
+        return found
+
+    monkeypatch.setattr(rig.store, "read", overtaken)
+    mine = (body | {"tenant": tenant} for tenant in tenants for body in MANY[:3])
+    await rig.engine.apply(rig.decode("writes", body) for body in mine)
+    found = [await ids_in(rig, "f0", tenant) for tenant in tenants]
+    assert found == [["m0"]] * 40 + [["m0", "theirs"]] * 24
+
+
+def test_commands_are_packed_as_hiredis_would():
+    commands = [(b"MULTI",), (b"HSET", b"k", b"", b"\r\n$3\r\n", b"x" * 5_000), (b"EXEC",)]
+    assert lines._packed(commands) == b"".join(map(hiredis.pack_command, commands))
