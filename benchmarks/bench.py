@@ -20,6 +20,7 @@ from .meter import metered
 from .wire import Wire
 
 PATIENCE = 600  # seconds
+_REWRITE_BYTES = 64 * 2**20  # Redis's default for the least that it rewrites
 
 
 class Failed(Exception):
@@ -120,6 +121,16 @@ class Run:
 
         await self.until(arrived)
         return ends
+
+    async def rewritten(self):
+        """Wait until Redis is not rewriting its log, and the log is not due for it."""
+
+        async def at_rest():
+            info = await self.redis.info("persistence")
+            due = info["aof_current_size"] > max(_REWRITE_BYTES, 2 * info["aof_base_size"])
+            return not (due or info["aof_rewrite_in_progress"])
+
+        await self.until(at_rest)
 
     def peak_memory(self):
         """Of the first worker since it started, in bytes. Outside Linux, only its size now."""

@@ -32,6 +32,7 @@ async def standard(run, scale, keyed=True):
     _, workload = workloads(scale)
     before = await run.memory()
     written = await writes(run, workload, keyed, "writes")
+    await run.rewritten()  # or the recalls would be charged with it
     memory = (await run.memory() - before) / sum(len(value) for _, value in workload.writes)
     return Outcome(written, await recalls(run, workload, keyed, "recalls"), memory)
 

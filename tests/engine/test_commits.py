@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from copy import deepcopy
 from itertools import count
 
 import pytest
@@ -10,8 +11,9 @@ from stilltrue_resolver.engine import Fence
 from stilltrue_resolver.rules import requests, times
 from stilltrue_resolver.rules.writes import apply
 from stilltrue_resolver.store.base import Fenced, Unavailable, Unusable, shard_of
+from stilltrue_resolver.store.memory import MemoryStore
 from tests.engine.rig import Rig
-from tests.messages import recall, record
+from tests.messages import ending, recall, record
 
 
 def writes(rig, *bodies):
@@ -92,6 +94,36 @@ async def test_a_promotion_comes_from_the_moment_of_its_fact(rig, monkeypatch):
     between_reads(rig, monkeypatch, lambda: rig.put("writes", record("new", 3, "moved", "g")))
     result = await rig.ask(recall(old))
     assert (result["memories"], result["withheld"]) == ([], [{"id": "old", "reason": "superseded"}])
+
+
+@pytest.mark.parametrize("target", [{"id": "m"}, {"everything": True}])
+async def test_text_that_goes_between_two_reads_is_withheld(rig, monkeypatch, target):
+    async def erase():
+        await rig.put("writes", ending("erase", 9, **target))
+        await rig.drain()
+
+    old = record("old", 1, fact="f")
+    await rig.put("writes", old, record("m", 2, fact="f"))
+    between_reads(rig, monkeypatch, erase)
+    asked = recall(old, current_fact_resolver={"include_premises": True}, tenant="t", request_id=1)
+    answers = await rig.engine.answer([requests.read(rig.intake, json.dumps(asked).encode())] * 9)
+    assert [json.loads(result.value)["memories"] for result, _ in answers] == [[]] * 9
+
+
+async def test_an_offset_does_not_pass_a_repeat_whose_first_copy_has_just_been_lost(monkeypatch):
+    rig = Rig(MemoryStore())
+    batch, backup = writes(rig, record("m", 1)), deepcopy(rig.store.shards)
+    await rig.engine.apply(batch)
+    commit = rig.store.commit
+
+    async def after_a_rewind(*args):
+        monkeypatch.undo()
+        rig.store.shards = backup
+        return await commit(*args)
+
+    monkeypatch.setattr(rig.store, "commit", after_a_rewind)
+    await rig.engine.apply(batch, await Fence.read(rig.store), {"p": 1})
+    assert (await rig.ask(recall({"id": "m"})))["untracked"] == []
 
 
 async def test_one_batch_may_touch_more_rows_than_lua_can_unpack(rig):

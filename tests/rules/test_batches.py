@@ -100,5 +100,4 @@ def test_recalls(seed):
 
 
 def test_the_usual_times_are_known():
-    given = USUAL_TIMES * 4
-    assert batches.instants(given) == [times.parse(time, "at") for time in given]
+    assert batches.instants(USUAL_TIMES) == [times.parse(time, "at") for time in USUAL_TIMES]

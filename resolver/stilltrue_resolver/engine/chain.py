@@ -22,7 +22,7 @@ _current: ContextVar["Chain | None"] = ContextVar("chain", default=None)
 
 
 class Chain:
-    """One for each service that commits."""
+    """One for each task that commits at the same time."""
 
     def __init__(self) -> None:
         self._links: dict[int, bytes] = {}

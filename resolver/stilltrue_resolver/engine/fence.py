@@ -1,4 +1,4 @@
-"""A worker's last sight of the stored offsets. A commit from an outdated sight is refused."""
+"""A worker's last sight of the stored offsets. A commit from an outdated sight moves none."""
 
 import asyncio
 from collections.abc import Collection, Iterable

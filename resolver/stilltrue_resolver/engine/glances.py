@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from ..rules import glance, results
 from ..rules.glance import Glance
 from ..rules.requests import Recall, Request
@@ -12,31 +14,38 @@ from ..store.base import Offsets, Read, Store, shard_of
 Answer = tuple[Outgoing, Offsets]  # a result, and the input that it takes into account
 
 
+class _Waiting(Struct, gc=False):
+    place: int
+    request: Request
+    steps: Glance
+    wanted: list[bytes]
+
+
 async def answer(store: Store, requests: Sequence[Request]) -> dict[int, Answer]:
     """For the requests that a glance is enough for, by their places."""
-    waiting: dict[int, list[tuple[int, Glance]]] = defaultdict(list)
-    reads: dict[int, list[Read]] = defaultdict(list)
+    by_shard: dict[int, list[_Waiting]] = defaultdict(list)
     for place, request in enumerate(requests):
         if type(recall := request.question) is Recall and glance.may_do_for(recall):
-            shard, steps = shard_of(request.tenant), glance.resolve(recall)
-            waiting[shard].append((place, steps))
-            reads[shard].append(Read(request.tenant, next(steps)))
+            steps = glance.resolve(recall)
+            by_shard[shard_of(request.tenant)].append(_Waiting(place, request, steps, next(steps)))
 
     answers: dict[int, Answer] = {}
-    offsets: dict[int, Offsets] = {}
-    while reads:
-        found = await store.read(reads, offsets=not offsets)
-        offsets = offsets or {shard: one.offsets for shard, one in found.items()}
-        asked, waiting, reads = waiting, defaultdict(list), defaultdict(list)
-        for shard, some in asked.items():
-            for (place, steps), rows in zip(some, found.pop(shard).rows, strict=True):
-                request = requests[place]
+    offsets: dict[int, Offsets] = {}  # of the first read: a glance goes no further if rows change
+    while by_shard := {shard: some for shard, some in by_shard.items() if some}:
+        reads = {
+            shard: [Read(one.request.tenant, one.wanted) for one in some]
+            for shard, some in by_shard.items()
+        }
+        is_first = not offsets
+        for shard, found in (await store.read(reads, offsets=is_first)).items():
+            offsets.setdefault(shard, found.offsets)
+            waiting, by_shard[shard] = by_shard[shard], []
+            for one, rows in zip(waiting, found.rows, strict=True):
                 try:
-                    wanted = steps.send(rows)
+                    one.wanted = one.steps.send(rows)
+                    by_shard[shard].append(one)
                 except StopIteration as end:
                     if end.value:
-                        answers[place] = results.ok(request.address, end.value), offsets[shard]
-                else:
-                    waiting[shard].append((place, steps))
-                    reads[shard].append(Read(request.tenant, wanted))
+                        result = results.ok(one.request.address, end.value)
+                        answers[one.place] = result, offsets[shard]
     return answers

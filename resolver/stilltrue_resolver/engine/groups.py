@@ -11,14 +11,15 @@ from ..store.base import Edit, Group
 _encode = Encoder().encode
 
 
-def group_of(table: Table, careful: bool) -> Group | None:
+def changes_anything(table: Table) -> bool:
+    return table.changed or (table.uses_shared and table.shared.changed)
+
+
+def group_of(table: Table, careful: bool) -> Group:
     """Expects the tenant's stamp, which is cheap; or if `careful`, only the rows that were read."""
-    shared = table.shared if table.uses_shared else None
-    if not table.changed and not (shared and shared.changed):
-        return None
     edits = [_edit(table, careful)]
-    if shared:
-        edits.append(_edit(shared, careful=False))  # its rows are large, and seldom written
+    if table.uses_shared:
+        edits.append(_edit(table.shared, careful=False))  # its rows are large, and seldom written
     if not table.has_changes:
         return Group(edits)
     changes = table.changes

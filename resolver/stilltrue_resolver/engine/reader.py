@@ -141,11 +141,10 @@ def _new_view(views: dict[tuple[int, str], View], shard: int, tenant: str) -> Vi
 def _advance(task: Task[Any], now: int) -> bool:
     """Run a rule until it needs a read (False) or has a result that stands (True)."""
     view = task.view
-    shared = view.shared or view
     if task.steps is None:
         task.table = Table(view, now)
         task.steps = task.rule(task.table)
-        task.generations = view.generation, shared.generation
+        task.generations = view.generation, (view.shared or view).generation
     table = task.table
     table.needs.waiting = False
     try:
@@ -153,9 +152,18 @@ def _advance(task: Task[Any], now: int) -> bool:
             next(task.steps)
     except StopIteration as end:
         task.result, task.offsets, task.steps = end.value, view.offsets, None
-    else:
-        return False
+        return _saw_one_moment(task)
+    except Exception:  # rows of different moments may contradict each other
+        task.steps = None
+        if _saw_one_moment(task):
+            raise
+    return False
 
+
+def _saw_one_moment(task: Task[Any]) -> bool:
+    """If not, the next read is of what the rule will need when it runs again."""
+    table, view = task.table, task.view
+    shared = view.shared or view
     torn = view.torn or view.generation != task.generations[0]
     if table.uses_shared and (shared.torn or shared.generation != task.generations[1]):
         torn = True

@@ -14,7 +14,7 @@ from ..rules.times import SECOND, Instant
 from ..store.base import Commit, Group, Store
 from . import reader
 from .fence import Move
-from .groups import group_of
+from .groups import changes_anything, group_of
 from .reader import GiveWay, Task
 
 T = TypeVar("T")
@@ -66,7 +66,8 @@ class Transactor:
         for (shard, tenant), items in work.items():
             tried = attempt or int(self._contended.get(tenant, 0) > now)
             for some in split(items, tried) if tried else [items]:
-                tasks.append((Task(shard, tenant, partial(_decide, rule, some, tried > 0)), some))
+                decide = partial(_decide, rule, some, tried > 0, move is not None)
+                tasks.append((Task(shard, tenant, decide), some))
         # Only writes move offsets, and they have no use for the records that facts link to.
         each = (task for task, _ in tasks)
         await reader.run(self.store, self.clock, each, follow=not move, give_way=self._give_way)
@@ -96,6 +97,10 @@ class Transactor:
         return refused
 
 
-def _decide(rule: Rule[T], items: list[T], careful: bool, table: Table) -> Reading[Group | None]:
+def _decide(
+    rule: Rule[T], items: list[T], careful: bool, moves: bool, table: Table
+) -> Reading[Group | None]:
+    """An offset may pass a repeat only while the rows that hold its first copy are still there."""
     yield from rule(table, items)
-    return group_of(table, careful)  # at once, while the snapshot is the one that the rule saw
+    # At once, while the snapshot is the one that the rule saw.
+    return group_of(table, careful) if moves or changes_anything(table) else None

@@ -45,7 +45,6 @@ def read(key: bytes | None, value: bytes | None) -> Sent | None:
 def adopt(table: Table, sent: list[Sent]) -> Reading[None]:
     table.want(names.noticed(one.key) for one in sent)
     yield
-    # This commits even where nothing was adopted, which proves that the rows still stand.
     table.owe_looks(list({(one.key, NEVER): None for one in sent if _adopt(table, one)}))
 
 

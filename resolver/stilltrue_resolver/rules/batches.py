@@ -16,7 +16,7 @@ from .times import NEVER, Instant
 
 T = TypeVar("T")
 
-_FEW = 16  # messages or times: too few to be worth a call of NumPy, or its import
+_FEW = 16  # messages: too few to be worth a call of NumPy, or its import
 
 _AS_ZEROS = str.maketrans("123456789", "000000000")
 _USUAL_TIME = re.compile(r"(0000-00-00[T ]00:00:00(\.0{1,9})?(Z|\+00:00)?)?").fullmatch
@@ -73,11 +73,9 @@ def _need_no_screening(messages: Sequence[bytes]) -> bool:
 
 def instants(given: Sequence[object]) -> list[Instant]:
     """Each time's instant, if all the texts are in UTC. NEVER stands for "not known"."""
-    unknown = [NEVER] * len(given)
-    if len(given) < _FEW:
-        return unknown
     import numpy
 
+    unknown = [NEVER] * len(given)
     text = "\n".join([time if type(time) is str else "" for time in given])
     if not text.isascii() or not all(map(_USUAL_TIME, set(text.translate(_AS_ZEROS).split("\n")))):
         return unknown

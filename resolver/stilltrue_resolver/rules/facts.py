@@ -59,7 +59,7 @@ def enlist(table: Table, fact: Fact, key: Key, version: Version, stands: bool) -
         instant, key = recent.pop(0)
         table.index(names.older(version.fact), names.pack(instant) + key.encode())
         fact.older += 1
-    table.written[version.fact] = fact
+    table.written[version.fact] = fact  # `save`, for a row that has been read
 
 
 def unsettle(table: Table, key: Key, latest: Bodies) -> None:

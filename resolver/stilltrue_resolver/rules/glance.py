@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from msgspec import Raw
 
 from . import resolution
-from .names import STAMP, TENANT
+from .names import STAMP, TENANT, key_in
 from .requests import Recall
 from .rows import decode_fact, decode_timeline
 from .times import FOREVER
@@ -31,34 +31,27 @@ def resolve(recall: Recall) -> Glance:
     stamp, tenant_erased, *rows = yield [STAMP, TENANT, *recall.facts]
     if tenant_erased or None in rows:
         return None
-    memories: dict[bytes, Raw] = {}  # by fact, in the order of their first candidates
-    outdated: dict[bytes, int] = {}  # the place of the first, for facts whose winner is missing
-    winners: dict[bytes, bytes] = {}
-    entries = zip(recall.instants, recall.keys)  # noqa: B905
-    for place, (name, entry, row) in enumerate(zip(recall.facts, entries, rows)):  # noqa: B905
-        fact = decode_fact(row)
-        if not fact.settled:
+    memories: dict[bytes, Raw | None] = {}  # by fact, in the order of their first candidates
+    missing: dict[bytes, tuple[bytes, float | None]] = {}  # the winner's row, and its score
+    columns = recall.facts, recall.instants, recall.keys, recall.raws, recall.scores
+    for name, instant, key, raw, score, fact in zip(*columns, map(decode_fact, rows), strict=True):
+        entry = instant, key
+        if not fact.settled or entry not in fact.recent:
             return None
         if entry == fact.recent[-1]:
-            if name in memories:
-                if name not in outdated:
-                    return None  # two candidates for one version
-                del outdated[name], winners[name]
-            memories[name] = recall.raws[place]
-        elif entry not in fact.recent:
-            return None
+            if name in memories and not missing.pop(name, None):
+                return None  # two candidates for one version
+            memories[name] = raw
         elif name not in memories:
-            memories[name], outdated[name], winners[name] = recall.raws[place], place, fact.newest
-    if not outdated:
-        return resolution.answer("table", list(memories.values()), [], [], [])
+            memories[name], missing[name] = None, (fact.newest, score)
 
-    del rows
-    later, *records = yield [STAMP, *winners.values()]
-    if later != stamp:
-        return None
     promoted = []
-    for (name, place), row, record in zip(outdated.items(), winners.values(), records):  # noqa: B905
-        (winner,) = decode_timeline(record).latest
-        memories[name] = resolution.promoted(winner, recall.scores[place])
-        promoted.append(row[1:].decode() if winner.alias is None else winner.alias)
+    if missing:
+        later, *rows = yield [STAMP, *[row for row, _ in missing.values()]]
+        if later != stamp:
+            return None
+        for (name, (row, score)), record in zip(missing.items(), rows, strict=True):
+            (winner,) = decode_timeline(record).latest
+            memories[name] = resolution.promoted(winner, score)
+            promoted.append(winner.id(key_in(row)))
     return resolution.answer("table", list(memories.values()), promoted, [], [])

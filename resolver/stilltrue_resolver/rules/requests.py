@@ -112,7 +112,7 @@ class Request(Struct, gc=False):
     question: Question
 
 
-_WorkedOut: TypeAlias = tuple[list[Instant], list[bytes]]  # each candidate's instant and fact
+_WorkedOut: TypeAlias = tuple[list[Instant], list[bytes]]  # by candidate; NEVER is not known
 
 _AT_ONCE = 100  # requests, so that what is decoded and dropped stays in the CPU's cache
 _HEAD = Decoder(_Head)
@@ -131,7 +131,8 @@ _OPS: dict[str, Decoder[Any]] = {
 def read(intake: Intake, message: bytes | None) -> Request:
     body = values.screen(message)
     head = values.decode(_CANDIDATES, body)
-    return _request(intake, body, head, *_worked_out(intake, [head]))
+    facts = intake.fact_key.facts_in([one.metadata for one in head.candidates])
+    return _request(intake, body, head, ([NEVER] * len(facts), facts))
 
 
 def read_all(intake: Intake, messages: Sequence[bytes | None]) -> batches.Sifted[Request]:
@@ -215,15 +216,14 @@ def _recall(
             if not (one.source is one.valid_until is one.expires_at is None):
                 deadlines(one)
                 has_chunks |= bool(chunk_source(one.source))
+            if not instants[len(keys)]:
+                instants[len(keys)] = date_of(one)
             keys.append(key_of(one.id, "id"))
-        if options is None:
-            return given
-        if NEVER in instants:
-            for place, one in enumerate(decoded):
-                instants[place] = instants[place] or date_of(one)
     except Refused as refusal:
         place = next(n for n, other in enumerate(decoded) if other is one)
         raise Refused(f"In `candidates[{place}]`, {refusal}") from None
+    if options is None:
+        return given
     spec, fact_key = options.fact_key, intake.fact_key
     asked = fact_key if spec is None or spec == fact_key.spec else FactKey(spec)
     by_table = asked is fact_key or asked == fact_key

@@ -261,7 +261,6 @@ class Table:
         self.changes.unindexed[prefix].add(member)
 
     def owe_looks(self, editions: list[tuple[str, Instant]]) -> None:
-        """Counts as a change even where there are none."""
         pages = (editions[first : first + _LOOK] for first in range(0, len(editions), _LOOK))
         jobs = (Look(self.tenant, page, self.snapshot.nonce()) for page in pages)
         self.changes.owed += [(job, self.now) for job in jobs]

@@ -22,7 +22,7 @@ def apply(table: Table, writes: Sequence[Write]) -> Reading[None]:
     table.want([names.TENANT, *fact_names, *[write.name for write in writes]])
     yield
     table.decode_facts(fact_names)
-    if not (writes := _less_new_records(table, writes)):
+    if not (writes := _keep_new_records(table, writes)):
         return
     table.want([name for write in writes for name in _also_needed(table, write)])
     yield
@@ -45,8 +45,8 @@ def apply(table: Table, writes: Sequence[Write]) -> Reading[None]:
         table.owe_looks(to_look_at)
 
 
-def _less_new_records(table: Table, writes: Sequence[Write]) -> Sequence[Write]:
-    """Keeps the first version of each record that has nothing to be scrubbed of, as most have."""
+def _keep_new_records(table: Table, writes: Sequence[Write]) -> Sequence[Write]:
+    """In short, each put of a new record that has no text to remove. Returns the other writes."""
     if table.timeline(names.TENANT).erased:
         return writes
     stored, read, written = table.snapshot.rows, table.read, table.written

@@ -82,7 +82,7 @@ class Store(Protocol):
     ) -> dict[int, Found]: ...
 
     async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
-        """Raises `Fenced` if any shard's fence fails; the other shards may have been written."""
+        """Raises `Fenced` if any shard's fence fails. Some groups may have been written even so."""
 
     async def claim(
         self, shards: Iterable[int], now_ms: int, until_ms: int

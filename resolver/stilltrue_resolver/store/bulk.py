@@ -25,7 +25,10 @@ _ANY_WATCHED = b"W"  # a row that commit.lua keeps
 
 
 class Lot(NamedTuple):
-    """A group that is all that its tenant has in the commit."""
+    """A group that is all that its tenant has in the commit, and expects the tenant's stamp.
+
+    One that expects other rows is of a tenant that workers contend for, where WATCH would fail.
+    """
 
     shard: int
     place: int
@@ -34,7 +37,7 @@ class Lot(NamedTuple):
 
 
 def lots(keys: list[ShardKeys], by_shard: Mapping[int, Commit]) -> list[Lot]:
-    """None where too little would be gained."""
+    """Empty where too little would be gained."""
     found: list[Lot] = []
     for shard, commit in by_shard.items():
         times = Counter([edit.tenant for group in commit.groups for edit in group.edits])
@@ -43,7 +46,7 @@ def lots(keys: list[ShardKeys], by_shard: Mapping[int, Commit]) -> list[Lot]:
             for place, group in enumerate(commit.groups)
             if len(group.edits) == 1
             and times[(edit := group.edits[0]).tenant] == 1
-            and edit.expect
+            and names.STAMP in edit.expect
             and not (edit.watch or edit.unwatch)
         ]
     del found[_MOST_TENANTS:]

@@ -16,7 +16,7 @@ from redis import exceptions
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.connection import DefaultParser
 
-from .servers import TIMEOUT, Client
+from .servers import Client
 
 Command: TypeAlias = Sequence[bytes]
 
@@ -48,13 +48,14 @@ class Line:
             raise exceptions.ConnectionError("Connection closed by server.")
         writer.write(_packed(commands))
         replies: list[Any] = []
-        async with asyncio.timeout(TIMEOUT):
-            while len(replies) < len(commands):
-                if not (data := await reader.read(_READ_BYTES)):
-                    raise exceptions.ConnectionError("Connection closed by server.")
-                parser.feed(data)
-                while (reply := parser.gets()) is not ...:
-                    replies.append(reply)
+        while len(replies) < len(commands):
+            async with asyncio.timeout(self._connection.socket_timeout):
+                data = await reader.read(_READ_BYTES)
+            if not data:
+                raise exceptions.ConnectionError("Connection closed by server.")
+            parser.feed(data)
+            while (reply := parser.gets()) is not ...:
+                replies.append(reply)
         for error in errors:
             if not isinstance(error, exceptions.NoScriptError):
                 raise error
@@ -73,7 +74,7 @@ _LENGTHS |= {length: _LENGTHS[length] for length in range(2_000)}
 
 
 def _packed(commands: Sequence[Command]) -> bytes:
-    """As `hiredis.pack_command`, which takes twice as long: it calls printf for each argument."""
+    r"""`GET k` is `*2\r\n$3\r\nGET\r\n$1\r\nk\r\n`. hiredis would take twice as long."""
     arguments = list(chain.from_iterable(commands))
     parts = [b"\r\n"] * (2 * len(arguments) + 1)
     parts[:-1:2], parts[1::2] = map(_LENGTHS.__getitem__, map(len, arguments)), arguments
@@ -105,8 +106,8 @@ async def line_to(client: Client, key: bytes) -> AsyncIterator[Line]:
         node = _node(client, key)
         connection = node.acquire_connection()
     try:
-        if not connection.is_connected:
-            await connection.connect()
+        if isinstance(client, RedisCluster):  # a pool does this by itself
+            await _revive(connection)
         yield Line(connection)
     except BaseException as error:
         await connection.disconnect(nowait=True)
@@ -115,6 +116,14 @@ async def line_to(client: Client, key: bytes) -> AsyncIterator[Line]:
         raise
     finally:
         await pool.release(connection) if isinstance(client, Redis) else node.release(connection)
+
+
+async def _revive(connection: Any) -> None:
+    with suppress(exceptions.ConnectionError):
+        if connection.is_connected and not await connection.can_read():
+            return
+    await connection.disconnect(nowait=True)
+    await connection.connect()
 
 
 def _node(cluster: RedisCluster, key: bytes) -> Any:

@@ -17,7 +17,7 @@ from .base import Unavailable, Unusable
 
 Client: TypeAlias = Redis | RedisCluster
 
-TIMEOUT = 5  # seconds
+_TIMEOUT = 5  # seconds
 
 _HIDDEN = re.compile("unknown|unsupported|not (allowed|supported)", re.IGNORECASE).search
 _REFUSALS = (exceptions.AuthenticationError, exceptions.NoPermissionError)
@@ -29,8 +29,8 @@ def _options() -> dict[str, Any]:
     return {
         "retry": Retry(NoBackoff(), 0),
         "protocol": 2,
-        "socket_timeout": TIMEOUT,
-        "socket_connect_timeout": TIMEOUT,
+        "socket_timeout": _TIMEOUT,
+        "socket_connect_timeout": _TIMEOUT,
     }
 
 

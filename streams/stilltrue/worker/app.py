@@ -49,7 +49,7 @@ class Worker(faust.App):
     def __init__(self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog) -> None:
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=ended.get_loop())
         self.floor, rush = Floor(), Rush()
-        applier = Applier(ended, engine, kafka, self.floor, rush)
+        applier = Applier(ended, engine, kafka, self.floor)
         barrier = Barrier(ended, engine, kafka, self.floor, rush, applier.new_wake())
         answerer = Answerer(ended, engine.intake, kafka, barrier)
         desk = Desk(ended, engine, kafka, self.floor, rush, applier.new_wake())

@@ -19,10 +19,9 @@ from ..kafka.cluster import END
 from ..kafka.consumer import Batch, Consumer, Partition, PositionLost, Record, size_of
 from ..kafka.log import KafkaLog
 from ..kafka.metadata import Topic
-from . import decoding
+from . import decoding, rush
 from .floor import Floor
 from .refusals import Refusal, set_aside
-from .rush import Rush
 from .service import Loop
 from .stalls import Progress
 from .storing import Storing
@@ -34,17 +33,12 @@ Positions = dict[Partition, int]
 
 class Applier(Loop):
     def __init__(
-        self,
-        ended: "asyncio.Future[None]",
-        engine: Engine,
-        kafka: KafkaLog,
-        floor: Floor,
-        rush: Rush,
+        self, ended: "asyncio.Future[None]", engine: Engine, kafka: KafkaLog, floor: Floor
     ) -> None:
         super().__init__(ended)
         self._wakes: list[asyncio.Event] = []
         self._engine = engine
-        self._adopter = Adopter(engine, rush.lull)
+        self._adopter = Adopter(engine, rush.pause)
         self._kafka = kafka
         self._floor = floor
         self._storing = Storing()
@@ -73,7 +67,7 @@ class Applier(Loop):
             if self._assignment == consumer.assignments:
                 await self._take(batch, consumer.positions(), fence)
                 # With a backlog, the next batch is decoded while Redis stores this one.
-                await self._storing.finish(leaving=size_of(batch) >= _BATCH)
+                await self._storing.finish(leaving=1 if size_of(batch) >= _BATCH else 0)
                 if monotonic() < self._next_upkeep or await self._upkeep(consumer, fence):
                     self._fence = fence
         except (Fenced, PositionLost):

@@ -3,9 +3,18 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 
 _PATIENCE = 0.01  # seconds, so that a flood of requests slows the work but never stops it
 _HOPS = 12  # turns of the event loop that a request takes from its socket to being served
+
+
+async def pause() -> None:
+    """Lets requests get under way, but waits for none: they may be waiting for the caller."""
+    until = monotonic() + _PATIENCE
+    for _ in range(_HOPS):
+        if monotonic() < until:
+            await asyncio.sleep(0)
 
 
 class Rush:
@@ -29,6 +38,5 @@ class Rush:
     async def lull(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE), self._one_at_a_time:
-                for _ in range(_HOPS):
-                    await asyncio.sleep(0)
+                await pause()
                 await self._over.wait()
