@@ -75,6 +75,7 @@ async def _cell(run, way, plan):
     if plan.kind in TOPICS:
         await run.wire.send(TOPICS[plan.kind], [message(body) for call in earlier for body in call])
     await STILLTRUE.settled(run)
+    await run.rewritten()
     starts = await run.wire.ends("reassessments")
     with run.timed(sum(map(len, calls)) * plan.units) as cost:
         results = await way.perform(plan, calls)

@@ -20,6 +20,8 @@ def history(table: Table, name: bytes, start: bytes, limit: int) -> Reading[dict
     if name.startswith(names.CONNECTION):
         entries = yield from _editions(table, name, [instant for _, instant in listed])
     else:
+        table.want([names.TENANT, *(names.timeline("record", key) for key, _ in listed)])
+        yield
         current: dict[bytes, set[tuple[Key, Instant]]] = {}
         entries = yield from table.settle_each(
             listed, lambda one: _version(table, name, *one, current)

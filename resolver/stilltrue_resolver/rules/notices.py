@@ -15,6 +15,7 @@ from .work import CLAIM, REASSESSMENTS, Deadline, Outgoing, Send
 
 ADOPTED = b"adopted notice "  # starts the gist of one that was read back; longer than any other
 STEP = 100  # connections judged between two chances for requests to be served
+_REACH = 8
 
 _decode_noticed = msgspec.msgpack.Decoder(Noticed).decode
 
@@ -38,8 +39,8 @@ def look(table: Table, editions: Iterable[tuple[Key, Instant]]) -> Reading[None]
         yield
         sent = {v.key: notice for v in verdicts if (notice := _record(table, v))}
         notices += sent.values()
-        # Going as far downstream as it had to read upstream keeps a deep chain's cost linear.
-        room = max(STEP, len(survey.verdicts) - followed) - followed
+        # Going further downstream than it had to read upstream keeps a deep chain's cost linear.
+        room = max(STEP, _REACH * (len(survey.verdicts) - followed)) - followed
         dependants = yield from _dependants(table, list(sent), room)
         pending += dependants
         followed += len(dependants)

@@ -10,12 +10,12 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.offset import OffsetRequest
 
 from stilltrue_resolver.store.base import Offsets, Unavailable
 
 from ..settings import Settings
 from . import access
+from .ends import OffsetsRequest
 from .metadata import Metadata, MetadataRequest, Topic
 
 START, END = -2, -1
@@ -70,14 +70,16 @@ class Cluster:
         self, topics: dict[str, Topic], when: int, committed: bool = False
     ) -> Offsets:
         """By partition: `START`, `END`, or the first offset at or after a time in milliseconds."""
-        by_leader: dict[int, dict[str, list[tuple[int, int]]]] = defaultdict(dict)
+        by_leader: dict[int, dict[str, tuple[int, ...]]] = defaultdict(dict)
         for name, topic in topics.items():
-            for number, leader in topic.leaders.items():
-                by_leader[leader].setdefault(name, []).append((number, when))
+            for leader in set(topic.leaders.values()):
+                by_leader[leader][name] = tuple(
+                    n for n in topic.leaders if topic.leaders[n] == leader
+                )
         async with access.translated():
             client = await self._connected()
             asked = [
-                client.send(leader, OffsetRequest(-1, int(committed), list(some.items())))
+                client.send(leader, OffsetsRequest(tuple(some.items()), when, committed))
                 for leader, some in by_leader.items()
             ]
             replies = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
