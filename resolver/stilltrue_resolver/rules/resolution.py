@@ -1,5 +1,6 @@
 """The answer to a recall, built one fact at a time."""
 
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Raw
@@ -15,6 +16,7 @@ from .table import Table
 from .times import UNDATED, Instant
 
 _RECORD = Decoder(RecordMessage)
+_INSTANT = attrgetter("instant")
 
 
 class Resolution:
@@ -77,17 +79,21 @@ class Resolution:
             return
         fact_key = self._recall.fact_key
         value = fact_key.value((_best(group, key, winner) or group[0]).given.metadata)
-        if self._recall.by_table and fact_key.fact(value) != winner.fact and winner.body:
-            value = fact_key.value(values.decode(_RECORD, winner.body).metadata)
-        entry = {
-            "fact_id": value if fact_key.fact(value) else None,
-            "superseded_by": id,
-            "superseded_at": times.spell(winner.instant),
-        }
-        self._superseded += [
-            {"id": one.given.id, **entry, "prior_updated_at": times.spell(one.instant)}
-            for one in sorted(losers, key=lambda one: -one.instant)
-        ]
+        fact = fact_key.fact(value)
+        if self._recall.by_table and fact != winner.fact and winner.body:
+            fact, value = winner.fact, fact_key.value(values.decode(_RECORD, winner.body).metadata)
+        at = times.spell(winner.instant)
+        losers.sort(key=_INSTANT, reverse=True)
+        for one in losers:
+            self._superseded.append(
+                {
+                    "id": one.given.id,
+                    "fact_id": value if fact else None,
+                    "superseded_by": id,
+                    "superseded_at": at,
+                    "prior_updated_at": times.spell(one.instant),
+                }
+            )
 
     def as_json(self) -> dict[str, Any]:
         basis = "table" if self._recall.by_table else "candidates"
@@ -141,6 +147,6 @@ def _premises(id: Any, version: Version, candidate: Candidate | None) -> list[di
 
 
 def _pin(kind: str, id: Any, instant: Instant) -> dict[str, Any]:
-    return {"kind": kind, "id": id} | (
-        {"version": times.spell(instant)} if instant > UNDATED else {}
-    )
+    if instant > UNDATED:
+        return {"kind": kind, "id": id, "version": times.spell(instant)}
+    return {"kind": kind, "id": id}

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import TypeAlias
 
+from msgspec import to_builtins
+
 from .errors import Refused
 
 # Microseconds since the day before year 1. All are positive, so they sort as bytes,
@@ -67,7 +69,8 @@ def spell(instant: Instant) -> str | None:
     """RFC 3339 in UTC, or None where there is no date."""
     if instant < FIRST:
         return None
-    return (datetime.min + (instant - FIRST) * _TICK).isoformat() + "Z"
+    text: str = to_builtins(_FIRST_DAY + (instant - FIRST) * _TICK)  # quicker than `isoformat`
+    return text
 
 
 def _from_text(text: str) -> Instant:
