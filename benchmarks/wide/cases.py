@@ -17,6 +17,7 @@ class Plan:
     units: int = 1  # in each message
     notices: int = 0  # the clock runs until so many were sent
     keyed: bool = True
+    topics_only: bool = False
     right: Callable[[dict], bool] | None = None  # judges each result
     then: "Plan | None" = None  # requests that show, off the clock, that the work was done
 
@@ -112,7 +113,13 @@ def keyed(t, n):
 
 @case(10_000, "writes")
 def unkeyed(t, n):
-    return puts(_over_tenants(t, n), keyed=False)
+    return puts(_over_tenants(t, n), keyed=False, topics_only=True)
+
+
+@case(10_000, "writes")
+def rewrites(t, n):
+    first = facts(t, n)
+    return puts([write | {"updated_at": date(LATER)} for write in first], setup={"writes": first})
 
 
 @case(10_000, "writes")
@@ -156,6 +163,30 @@ def long_fact_history(t, n):
 def one_candidate(t, n):
     writes = facts(t, n)
     return recalls(writes[:1], writes[:1], writes, REQUESTS)
+
+
+def _ten(t, n, **resolver):
+    writes = facts(t, n)
+    later = [record(t, f"later{k}", f"f{k}", LATER) for k in range(7)]
+    asked = {"current_fact_resolver": resolver}
+    plan = recalls(writes[:10], later + writes[7:10], writes + later, 5 * REQUESTS, **asked)
+    plan.topics_only = True
+    return plan
+
+
+@case(10_000, "facts")
+def ten_candidates(t, n):
+    return _ten(t, n)
+
+
+@case(10_000, "facts")
+def ten_with_premises(t, n):
+    return _ten(t, n, include_premises=True)
+
+
+@case(10_000, "facts")
+def ten_with_chain(t, n):
+    return _ten(t, n, include_supersession_chain=True)
 
 
 @case(100, "candidates", per="candidate")

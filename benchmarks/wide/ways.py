@@ -38,7 +38,7 @@ class Way:
         """Off the clock."""
 
     def carries(self, plan):
-        return plan.keyed and hasattr(self, plan.kind)
+        return not plan.topics_only and hasattr(self, plan.kind)
 
     def calls(self, plan):
         """The plan's messages, grouped as a user of this way would."""
