@@ -18,6 +18,10 @@ class Unavailable(Exception):
     """A server cannot be reached or cannot serve just now. Nothing is lost by trying again."""
 
 
+class Full(Unavailable):
+    """The store has no memory left."""
+
+
 class Unusable(Exception):
     """Something that only an operator can put right."""
 

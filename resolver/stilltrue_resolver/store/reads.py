@@ -14,7 +14,7 @@ from .scripts import FOLLOW, Call
 
 def commands(shard: ShardKeys, reads: list[Read], offsets: bool) -> list[Command]:
     """The rows of each read, then all pages, then the offsets."""
-    asked = [
+    asked: list[Command] = [
         Call(FOLLOW, [shard.rows(read.tenant)], read.rows).in_full()
         if read.follow
         else (b"HMGET", shard.rows(read.tenant), *read.rows)
@@ -23,11 +23,21 @@ def commands(shard: ShardKeys, reads: list[Read], offsets: bool) -> list[Command
     asked += [_page(shard.index(read.tenant), span) for read in reads for span in read.spans]
     if offsets:
         asked.append((b"HGETALL", shard.offsets))
+    return asked
+
+
+def at_once(asked: list[Command]) -> list[Command]:
     return [MULTI, *asked, EXEC]
 
 
+def watched(shard: ShardKeys, reads: list[Read], asked: list[Command]) -> list[Command]:
+    """For a full Redis 7, which queues nothing. EXEC then only says whether a key has changed."""
+    keys = (key(read.tenant) for read in reads for key in (shard.rows, shard.index))
+    return [(b"WATCH", shard.offsets, *keys), *asked, MULTI, EXEC]
+
+
 def found(reads: list[Read], offsets: bool, replies: list[Any]) -> Found:
-    """`replies` is what EXEC gave."""
+    """`replies` are those to `commands`."""
     stored = _offsets(tuple(replies.pop())).copy() if offsets else {}
     result = Found(stored, replies[: len(reads)])
     pages = islice(replies, len(reads), None)

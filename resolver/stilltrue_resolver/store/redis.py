@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Iterable, Mapping
-from itertools import accumulate, chain
+from itertools import islice
 from typing import Any
 
 from redis.asyncio import RedisCluster
@@ -18,6 +18,7 @@ from .base import (
     Commit,
     Fenced,
     Found,
+    Full,
     Outcome,
     Read,
     Unusable,
@@ -41,7 +42,14 @@ class RedisStore:
         self, by_shard: Mapping[int, list[Read]], *, offsets: bool = False
     ) -> dict[int, Found]:
         asked = {n: reads.commands(self._shards[n], some, offsets) for n, some in by_shard.items()}
-        replies = await self._exchange(asked)
+        try:
+            replies = await self._last({n: reads.at_once(some) for n, some in asked.items()})
+        except Full:
+            each = {n: reads.watched(self._shards[n], by_shard[n], asked[n]) for n in asked}
+            unqueued = await self._exchange(each)
+            if any(some[-1] is None for some in unqueued.values()):
+                raise
+            replies = {shard: some[1:-2] for shard, some in unqueued.items()}
         return {n: reads.found(some, offsets, replies[n]) for n, some in by_shard.items()}
 
     async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
@@ -148,22 +156,23 @@ class RedisStore:
 
     async def _run(self, calls: Mapping[int, Call]) -> dict[int, Any]:
         """One round trip, or two where Redis has forgotten a script."""
-        replies = await self._exchange({n: [call.by_name()] for n, call in calls.items()})
+        replies = await self._last({n: [call.by_name()] for n, call in calls.items()})
         unknown = (n for n, reply in replies.items() if isinstance(reply, NoScriptError))
-        return replies | await self._exchange({n: [calls[n].in_full()] for n in unknown})
+        return replies | await self._last({n: [calls[n].in_full()] for n in unknown})
 
-    async def _exchange(self, commands: Mapping[int, list[Command]]) -> dict[int, Any]:
-        """The reply to each shard's last command, in one round trip to each server."""
+    async def _last(self, commands: Mapping[int, list[Command]]) -> dict[int, Any]:
+        return {shard: replies[-1] for shard, replies in (await self._exchange(commands)).items()}
+
+    async def _exchange(self, commands: Mapping[int, list[Command]]) -> dict[int, list[Any]]:
+        """Each shard's replies, in one round trip to each server."""
         if not commands:
             return {}
         keys = {shard: self._shards[shard].offsets for shard in commands}
 
         async def with_server(shards: list[int]) -> dict[int, Any]:
-            parts = [commands[shard] for shard in shards]
             async with lines.line_to(client, keys[shards[0]]) as line:
-                replies = await line.exchange(list(chain.from_iterable(parts)))
-            ends = accumulate(map(len, parts))
-            return {shard: replies[end - 1] for shard, end in zip(shards, ends, strict=True)}
+                replies = iter(await line.exchange([one for n in shards for one in commands[n]]))
+            return {shard: list(islice(replies, len(commands[shard]))) for shard in shards}
 
         with servers.translated():
             client = await self.client()

@@ -13,7 +13,7 @@ from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import MasterNotFoundError
 from redis.backoff import NoBackoff
 
-from .base import Unavailable, Unusable
+from .base import Full, Unavailable, Unusable
 
 Client: TypeAlias = Redis | RedisCluster
 
@@ -152,4 +152,5 @@ def _meaning(error: BaseException) -> Exception:
         return Unusable("Redis's certificate is not trusted. Name its authority in `ssl_ca_certs`.")
     if isinstance(error, MasterNotFoundError):  # its text lists each sentinel's settings
         return Unavailable("Redis: no sentinel knows a primary of that name.")
-    return Unavailable(f"Redis: {text or type(error).__name__}")
+    outage = Full if isinstance(error, exceptions.OutOfMemoryError) else Unavailable
+    return outage(f"Redis: {text or type(error).__name__}")

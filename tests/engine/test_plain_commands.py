@@ -1,7 +1,8 @@
-"""Large commits, which reach Redis as plain commands under WATCH."""
+"""What reaches Redis as plain commands: reads, and large commits."""
 
 import hiredis
 import pytest
+from redis.exceptions import OutOfMemoryError
 
 from stilltrue_resolver.store import lines
 from stilltrue_resolver.store.redis import RedisStore
@@ -78,6 +79,20 @@ async def test_a_group_that_is_refused_beside_plain_ones_is_the_one_redone(rig, 
     await rig.engine.apply(rig.decode("writes", body) for body in mine)
     found = [await ids_in(rig, "f0", tenant) for tenant in tenants]
     assert found == [["m0"]] * 40 + [["m0", "theirs"]] * 24
+
+
+async def test_reads_go_on_where_a_full_server_queues_nothing(rig, monkeypatch):
+    """As Redis 7 does. The embedded Redis 8 would queue them."""
+    exchange = lines.Line.exchange
+
+    async def full(line, commands):
+        if commands[0] == lines.MULTI:
+            raise OutOfMemoryError
+        return await exchange(line, commands)
+
+    await rig.put("writes", *(record(f"m{day}", day, fact="f") for day in range(1, 21)))
+    monkeypatch.setattr(lines.Line, "exchange", full)
+    assert await ids_in(rig, "f") == [f"m{day}" for day in range(20, 0, -1)]
 
 
 def test_commands_are_packed_as_hiredis_would():
