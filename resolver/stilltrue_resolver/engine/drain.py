@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ..clock import floor_ms
 from ..rules import names, notices, scrub, work
+from ..rules.batches import parts
 from ..rules.identity import Key
 from ..rules.table import Reading, Table
 from ..rules.times import MILLISECOND, NEVER, Instant
@@ -97,13 +98,12 @@ class Drain:
             editions[tenant].append((key, NEVER))
         for some in _slices(shard, editions):
             owed += await self._transact(notices.look, some)
-        if sends := _of(Send, owed):
-            await self._log.send([message for send in sends for message in send.messages])
+        await self._send({shard: _of(Send, owed)})
 
         now_ms = floor_ms(self._engine.clock())
         groups = [group for page in pages for group in page.done(now_ms)]
-        if groups or looks or sends:
-            await self._commit({shard: [*groups, _done([*looks, *sends])]})
+        if groups or looks:
+            await self._commit({shard: [*groups, _done(looks)]})
 
     async def _expire(self, shard: int, jobs: list[Expire]) -> None:
         by_tenant: dict[Key, list[Expire]] = defaultdict(list)
@@ -144,10 +144,9 @@ def _slices(
     current: dict[Place, list[T]] = {}
     size = 0
     for tenant, items in by_tenant.items():
-        most = len(items) if whole else _SLICE
-        for first in range(0, len(items), most):
-            current[shard, tenant] = items[first : first + most]
-            size += len(current[shard, tenant])
+        for some in parts(items, len(items) if whole else _SLICE):
+            current[shard, tenant] = some
+            size += len(some)
             if size >= _SLICE:
                 yield current
                 current, size = {}, 0
@@ -157,5 +156,4 @@ def _slices(
 
 def _halved(items: list[T], attempts: int) -> list[list[T]]:
     """Ever smaller groups, until one can slip in between a busy tenant's writes."""
-    size = max(1, len(items) >> (attempts - 1))
-    return [items[first : first + size] for first in range(0, len(items), size)]
+    return parts(items, max(1, len(items) >> (attempts - 1)))

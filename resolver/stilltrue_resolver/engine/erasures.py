@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ..rules import erasure, names, receipts, times
+from ..rules.batches import parts
 from ..rules.erasure import Progress
 from ..rules.table import Reading, Table
 from ..rules.work import Erasure, Purge
@@ -36,9 +37,9 @@ class Turn(NamedTuple):
 
 
 async def advance(engine: Engine, log: Log, shard: int, jobs: list[Erasure]) -> None:
-    for first in range(0, len(jobs), _TOGETHER):
+    for some in parts(jobs, _TOGETHER):
         work: dict[Place, list[Turn]] = defaultdict(list)
-        for turn in await _next_turns(engine, log, shard, jobs[first : first + _TOGETHER]):
+        for turn in await _next_turns(engine, log, shard, some):
             work[shard, turn.job.tenant].append(turn)
         await engine.transactor.run(_take, lambda turns, _: [[turn] for turn in turns], work)
 

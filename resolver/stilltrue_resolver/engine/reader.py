@@ -61,7 +61,7 @@ class View(Snapshot, eq=False):
             self.offsets, self.torn, self.afresh = found.offsets, False, False
         elif rows[0] != self.rows[STAMP]:
             self.torn = True
-        self.rows.update(zip(read.rows, rows))  # noqa: B905
+        self.rows.update(zip(read.rows, rows, strict=True))
         if read.follow:
             self.rows.update(found.linked[place])
         if read.spans:

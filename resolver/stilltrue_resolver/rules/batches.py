@@ -5,7 +5,7 @@ to the rule for one message.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -22,8 +22,8 @@ _AS_ZEROS = str.maketrans("123456789", "000000000")
 _USUAL_TIME = re.compile(r"(0000-00-00[T ]00:00:00(\.0{1,9})?(Z|\+00:00)?)?").fullmatch
 
 
-def parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[first : first + size] for first in range(0, len(items), size))
+def parts(items: list[T], size: int) -> list[list[T]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 class Sifted(Generic[T]):

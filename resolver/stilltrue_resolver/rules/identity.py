@@ -46,8 +46,6 @@ def key_of(value: Id | None, field: str) -> Key:
 
 
 def tenant_of(value: Id | None) -> Key:
-    if type(value) is str and 1 < len(value) < 32:
-        return value
     tenant = key_of(value, "tenant")
     if tenant == EVERY_TENANT:
         raise Refused("`tenant` may be `*` only on a change.")

@@ -1,7 +1,7 @@
 """Validates the messages that change state, and turns each into a `Put` or an `Ending`."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import msgspec
@@ -74,7 +74,7 @@ class Intake:
     def read_all(
         self,
         topic: str,
-        messages: Sequence[bytes | None],
+        messages: list[bytes | None],
         sent: Iterable[Instant],
         offsets: Iterable[int],
     ) -> batches.Sifted[Write]:

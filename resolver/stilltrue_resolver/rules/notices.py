@@ -15,7 +15,7 @@ from .work import CLAIM, REASSESSMENTS, Deadline, Outgoing, Send
 
 ADOPTED = b"adopted notice "  # starts the gist of one that was read back; longer than any other
 STEP = 100  # connections judged between two chances for requests to be served
-_REACH = 8
+_REACH = 8  # dependants followed for each connection that was read upstream
 
 _decode_noticed = msgspec.msgpack.Decoder(Noticed).decode
 

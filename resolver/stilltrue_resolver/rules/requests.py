@@ -1,6 +1,5 @@
 """Validates requests: a recall, or a `history`, `check`, `list` or `impact`."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, Literal, TypeAlias
@@ -135,7 +134,7 @@ def read(intake: Intake, message: bytes | None) -> Request:
     return _request(intake, body, head, ([NEVER] * len(facts), facts))
 
 
-def read_all(intake: Intake, messages: Sequence[bytes | None]) -> batches.Sifted[Request]:
+def read_all(intake: Intake, messages: list[bytes | None]) -> batches.Sifted[Request]:
     found: batches.Sifted[Request] = batches.Sifted()
     for some in batches.parts(messages, _AT_ONCE):
         if sound := batches.decoded(_CANDIDATES, some):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from msgspec import Struct
 
 from . import names
+from .batches import parts
 from .rows import EMPTY, Fact, Timeline, decode_fact, decode_timeline
 from .times import FOREVER, NEVER, Instant
 from .work import Job, Look
@@ -201,10 +202,9 @@ class Table:
     # Reading ahead
 
     def want(self, rows: Iterable[bytes]) -> None:
-        snapshot = self.snapshot
-        stored = snapshot.rows
-        if unread := [name for name in rows if name not in stored] if stored else list(rows):
-            snapshot.wanted_rows.update(unread)
+        stored = self.snapshot.rows
+        if unread := [name for name in rows if name not in stored]:
+            self.snapshot.wanted_rows.update(unread)
             self.needs.waiting = True
 
     def settle(self, rule: Callable[[], T]) -> Reading[T]:
@@ -261,8 +261,7 @@ class Table:
         self.changes.unindexed[prefix].add(member)
 
     def owe_looks(self, editions: list[tuple[str, Instant]]) -> None:
-        pages = (editions[first : first + _LOOK] for first in range(0, len(editions), _LOOK))
-        jobs = (Look(self.tenant, page, self.snapshot.nonce()) for page in pages)
+        jobs = (Look(self.tenant, page, self.snapshot.nonce()) for page in parts(editions, _LOOK))
         self.changes.owed += [(job, self.now) for job in jobs]
 
     def owe(self, job: Job, due: Instant = NEVER) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...clock import Clock
 from ...rules import limits, names
+from ...rules.batches import parts
 from ...rules.episodes import comparing, filing, matches
 from ...rules.episodes.catalogue import Entry
 from ...rules.episodes.changes import Summary
@@ -139,7 +140,7 @@ def _of_other_models(blocks: list["Block"], embedder: Embedder) -> list[bytes]:
 
 
 def _pages(items: list[T]) -> list[list[T]]:
-    return [items[first : first + _COMMIT] for first in range(0, len(items), _COMMIT)]
+    return parts(items, _COMMIT)
 
 
 def _whole(items: list[T], attempts: int) -> list[list[T]]:

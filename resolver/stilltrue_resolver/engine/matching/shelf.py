@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from ...rules.batches import parts
 from ...rules.episodes import places
 from ...rules.episodes.catalogue import Directory, decode_directory, decode_entry
 from ...rules.table import Span
@@ -61,8 +62,8 @@ class Shelf:
         pages = found[shard].spans.get(0, [])
         subjects = [name for page in pages for name in page]
         rows: list[bytes | None] = []
-        for first in range(0, len(subjects), _READ):
-            read = Read(tenant, [places.entry(name) for name in subjects[first : first + _READ]])
+        for some in parts(subjects, _READ):
+            read = Read(tenant, [places.entry(name) for name in some])
             rows += (await self._store.read({shard: [read]}))[shard].rows[0]
         stored = {name: row for name, row in zip(subjects, rows, strict=True) if row}
         return await asyncio.to_thread(_built, stored)
