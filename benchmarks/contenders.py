@@ -44,6 +44,9 @@ class Peer:
 
         await run.until(all_stored)
 
+    async def jobs_done(self, run):
+        """Wait for the work that its input has left in the background."""
+
     async def before_recalls(self, run, workload):
         """Prepare for the recalls, untimed."""
 

@@ -34,18 +34,30 @@ async def standard(run, scale, keyed=True):
     await warm_up(run, scale, keyed)
     _, workload = workloads(scale)
     before = await run.memory()
+    await store(run, workload)
     written = await writes(run, workload, keyed, "writes")
     await run.aof_at_rest()  # or the recalls would be charged with it
-    memory = (await run.memory() - before) / sum(len(value) for _, value in workload.writes)
+    sent = *workload.stored, *workload.connections, *workload.writes
+    memory = (await run.memory() - before) / sum(len(value) for _, value in sent)
     return Outcome(written, await recalls(run, workload, keyed, "recalls"), memory)
 
 
 async def warm_up(run, scale, keyed=True):
     """Run a small workload, and return it."""
     workload, _ = workloads(scale)
+    await store(run, workload)
     await writes(run, workload, keyed)
     await recalls(run, workload, keyed)
     return workload
+
+
+async def store(run, workload):
+    """Send what the workload's tenants hold at first, and wait until it is applied."""
+    marks = workload.marks("stored")
+    await run.kafka.send("writes", [*workload.stored, *map(message, marks)])
+    await run.contender.applied(run, marks)
+    await run.kafka.send("connections", workload.connections)
+    await run.contender.jobs_done(run)
 
 
 async def writes(run, workload, keyed=True, label=None):
@@ -56,6 +68,7 @@ async def writes(run, workload, keyed=True, label=None):
     with run.timed(len(workload.writes), label) as cost:
         await release()
         await run.contender.applied(run, marks)
+        await run.contender.jobs_done(run)
     return cost
 
 

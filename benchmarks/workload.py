@@ -1,32 +1,40 @@
 """The standard workload, and the answers that it should get. The same seed gives the same bytes."""
 
 from collections import defaultdict
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import accumulate
 from random import Random
 
 import orjson
 
 from .kafka import PARTITIONS, message, partition_of
 
-WRITES, RECALLS, TENANTS = 600_000, 40_000, 1_000
-VERSIONS, CANDIDATES, WRITE_BYTES = 3, 10, 240
-_LATE = 0.05  # the share of writes dated before some that came earlier
-_FIRST = datetime(2025, 1, 1)
+TENANTS, STORED, WRITES, RECALLS = 100_000, 100_000, 300_000, 30_000
+CANDIDATES, WRITE_BYTES = 10, 240
+_REWRITES, _DELETES = 0.25, 0.05  # of the writes; the others are new records
+_NEW_FACTS = 0.5  # of the new records; the others revise a fact
+_LATE = 0.05  # of the puts, which are dated before some that came earlier
+_CONNECTED = 10  # one tenant in so many has connections
+_WITH_PREMISES, _BY_BARE_ID = 0.5, 0.1  # of the recalls
+_FIRST = datetime(2025, 1, 1, tzinfo=UTC)
+_ZONES = [timezone(timedelta(hours=hours)) for hours in (0, 2, -5, 5.5, -8)]
 _TEXT = "prefers the window seat on long flights and asks for receipts by email; "
 _MARKERS = {partition_of(name.encode()): name for name in (f"mark{n}" for n in range(200))}
 
 
-def date(seconds):
-    """Return the date that is this many seconds into 2025."""
-    return (_FIRST + timedelta(seconds=seconds)).isoformat(timespec="milliseconds") + "Z"
+def date(seconds, zone=UTC):
+    """Return the date that is this many seconds into 2025, as it is written in a time zone."""
+    moment = (_FIRST + timedelta(seconds=seconds)).astimezone(zone)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def record(tenant, id, fact, seconds, size=WRITE_BYTES):
+def record(tenant, id, fact, seconds, size=WRITE_BYTES, *, zone=UTC, opening=None):
     """Return a write of `size` bytes, or as near as its names allow."""
     body = {"tenant": tenant, "id": id, "content": "", "metadata": {"fact_id": fact}}
-    body["updated_at"] = date(seconds)
+    body["updated_at"] = date(seconds, zone)
     room = max(0, size - len(orjson.dumps(body)))
-    body["content"] = f"{id} {_TEXT * (room // len(_TEXT) + 1)}"[:room]
+    body["content"] = f"{opening or id} {_TEXT * (room // len(_TEXT) + 1)}"[:room]
     return body
 
 
@@ -57,51 +65,163 @@ def change(tenant, source, version):
     return {"tenant": tenant, "changed_at": date(version)} | edition(source, version)
 
 
-class Workload:
-    """Writes, recalls and their right answers. Workloads with different names share no tenant."""
+@dataclass(slots=True, eq=False)
+class _Fact:
+    name: str
+    latest: "_Version | None" = None
 
-    def __init__(self, name, scale):
+
+@dataclass(slots=True, eq=False)
+class _Record:
+    id: str
+    fact: _Fact
+    versions: list["_Version"] = field(default_factory=list)
+    deleted: bool = False  # a deleted record is not written again
+
+
+@dataclass(slots=True, eq=False)
+class _Version:
+    record: _Record
+    seconds: float
+    body: dict
+
+    @property
+    def current(self):
+        return self.record.fact.latest is self and not self.record.deleted
+
+
+@dataclass(slots=True)
+class _Tenant:
+    name: str
+    facts: list[_Fact] = field(default_factory=list)
+    records: list[_Record] = field(default_factory=list)
+    undeleted: list[_Record] = field(default_factory=list)
+
+
+class Workload:
+    """Messages and their right answers. Workloads with different names share no tenant.
+
+    `stored` and `connections` are what the tenants hold at first. Then come `writes`, and then
+    `recalls`. Each is a list of keys and values. The answers follow from the manual's rules, and
+    use none of stilltrue's code.
+    """
+
+    def __init__(self, name, scale, tenants=None):
         self.name = name
         self._random = Random(name)
-        self.facts = defaultdict(lambda: defaultdict(list))  # versions, by tenant and fact
-        self.writes = self._writes(max(CANDIDATES, round(WRITES * scale / VERSIONS)))
-        self.expected = {}  # the ids and contents that each request should get
-        self.recalls = self._recalls(max(1, round(RECALLS * scale)))
+        self._seconds = 0
+        count = tenants or max(1, round(TENANTS * scale))
+        self._tenants = [_Tenant(f"{name}{n}") for n in range(count)]
+        # Zipf's law, flattened for the busiest thousandth. A thirtieth send half of the writes.
+        self._activity = [1 / (rank + count / 1_000) for rank in range(1, count + 1)]
+
+        first = [
+            self._add(self._tenants[n % count]) for n in range(max(count, int(STORED * scale)))
+        ]
+        pinned = [v for n, v in enumerate(first, 1) if n % count % _CONNECTED == 0]
+        self.stored = [message(version.body) for version in first]
+        self.connections = [message(_drawn_from(version)) for version in pinned]
+
+        writers = self._draw(self._tenants, self._activity, max(500, round(WRITES * scale)))
+        self.writes = [message(self._write(tenant)) for tenant in writers]
+        #: The tenant and id of each connection that the writes reopen.
+        self.reopened = {(v.body["tenant"], f"c-{v.record.id}") for v in pinned if not v.current}
+
+        # A search finds ten records only where there are ten.
+        searchable = [len(tenant.records) >= CANDIDATES for tenant in self._tenants]
+        weights = map(float.__mul__, self._activity, searchable)
+        readers = self._draw(self._tenants, weights, max(20, round(RECALLS * scale)))
+        self.expected = {}  # what `_answer` should find in each request's result
+        self.recalls = [message(self._recall(tenant)) for tenant in readers]
+        del self._tenants
 
     def marks(self, label):
         """Return one write for each partition, to mark the end of a backlog."""
-        return [record(_MARKERS[n], "m", f"{self.name}-{label}", 0) for n in PARTITIONS]
+        id = f"{self.name}-{label}"
+        return [record(_MARKERS[n], id, id, 0) for n in PARTITIONS]
 
     def is_right(self, result):
-        """Return whether a result has the expected memories."""
-        memories = [(memory["id"], memory["content"]) for memory in result.get("memories", ())]
-        return memories == self.expected[result["request_id"]]
+        """Return whether a result has the expected memories, withheld ids and premises."""
+        return _answer(result) == self.expected[result["request_id"]]
 
-    def _writes(self, facts):
-        tenants = min(TENANTS, facts // CANDIDATES)
-        order = [*range(facts)] * VERSIONS
-        self._random.shuffle(order)
-        writes = []
-        for n, number in enumerate(order):
-            tenant, fact = f"{self.name}{number % tenants}", f"f{number // tenants}"
-            late = self._random.random() < _LATE
-            seconds = n - late * self._random.uniform(0, len(order) / 10)
-            write = record(tenant, f"m{n}", fact, seconds)
-            self.facts[tenant][fact].append(write)
-            writes.append(message(write))
-        return writes
+    def _draw(self, tenants, weights, count):
+        return self._random.choices(tenants, cum_weights=[*accumulate(weights)], k=count)
 
-    def _recalls(self, count):
-        """Return recalls whose candidates are random versions, so that two in three are stale."""
-        tenants = [(tenant, list(facts.values())) for tenant, facts in self.facts.items()]
-        recalls = []
-        for n in range(count):
-            tenant, facts = self._random.choice(tenants)
-            chosen = self._random.sample(facts, CANDIDATES)
-            hits = [hit(self._random.choice(f), (99 - k) / 100) for k, f in enumerate(chosen)]
-            latest = [max(versions, key=lambda write: write["updated_at"]) for versions in chosen]
-            self.expected[f"{self.name}-{n}"] = [
-                (write["id"], write["content"]) for write in latest
-            ]
-            recalls.append(message(recall(tenant, f"{self.name}-{n}", hits)))
-        return recalls
+    def _write(self, tenant):
+        kind, undeleted = self._random.random(), tenant.undeleted
+        if kind >= _REWRITES + _DELETES or not undeleted:
+            return self._add(tenant).body
+        index = self._random.randrange(len(undeleted))
+        if kind < _REWRITES:
+            return self._put(tenant, undeleted[index]).body
+        deleted = undeleted.pop(index)
+        deleted.deleted = True
+        self._seconds += 1
+        at = date(self._seconds, self._random.choice(_ZONES))
+        return {"op": "delete", "tenant": tenant.name, "id": deleted.id, "at": at}
+
+    def _add(self, tenant):
+        if not tenant.facts or self._random.random() < _NEW_FACTS:
+            tenant.facts.append(fact := _Fact(f"f{len(tenant.facts)}"))
+        else:
+            fact = self._random.choice(tenant.facts)
+        new = _Record(f"m{self._seconds}", fact)
+        tenant.records.append(new)
+        tenant.undeleted.append(new)
+        return self._put(tenant, new)
+
+    def _put(self, tenant, written):
+        self._seconds += 1
+        seconds, fact = self._seconds, written.fact
+        if self._random.random() < _LATE:
+            seconds -= self._random.randrange(seconds // 10 + 1) + 0.5
+            while _ties(seconds, fact.latest, *written.versions):
+                seconds -= 1
+        zone, opening = self._random.choice(_ZONES), f"note {self._seconds}"
+        body = record(tenant.name, written.id, fact.name, seconds, zone=zone, opening=opening)
+        written.versions.append(version := _Version(written, seconds, body))
+        if not fact.latest or seconds > fact.latest.seconds:
+            fact.latest = version
+        return version
+
+    def _recall(self, tenant):
+        """Return a recall of any ten records, each at any of its versions, and note its answer."""
+        id = f"{self.name}-{len(self.expected)}"
+        bare = self._random.random() < _BY_BARE_ID
+        with_premises = self._random.random() < _WITH_PREMISES
+        hits, found = [], defaultdict(list)
+        for rank, chosen in enumerate(self._random.sample(tenant.records, CANDIDATES)):
+            body = {"id": chosen.id} if bare else self._random.choice(chosen.versions).body
+            hits.append(hit(body, (99 - rank) / 100))
+            found[chosen.fact].append(chosen)
+        memories, withheld, premises = [], set(), []
+        for fact, records in found.items():
+            winner = fact.latest
+            if not winner.current:
+                withheld.update(chosen.id for chosen in records)
+                continue
+            unchanged = bare and winner.record in records  # so it comes back with no content
+            memories.append((winner.record.id, None if unchanged else winner.body["content"]))
+            if with_premises:
+                premises.append((winner.record.id, _FIRST + timedelta(seconds=winner.seconds)))
+        self.expected[id] = memories, withheld, premises
+        options = {"include_premises": True} if with_premises else {}
+        return recall(tenant.name, id, hits, current_fact_resolver=options)
+
+
+def _ties(seconds, *versions):
+    return any(version and version.seconds == seconds for version in versions)
+
+
+def _drawn_from(version):
+    id, body = version.record.id, version.body
+    premise = {"kind": "record", "id": id, "version": body["updated_at"]}
+    return connection(body["tenant"], f"c-{id}", premise)
+
+
+def _answer(result):
+    return (
+        [(memory["id"], memory.get("content")) for memory in result.get("memories", ())],
+        {withheld["id"] for withheld in result.get("withheld", ())},
+        [(p["id"], datetime.fromisoformat(p["version"])) for p in result.get("premises", ())],
+    )
