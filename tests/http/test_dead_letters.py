@@ -90,6 +90,23 @@ async def test_an_erase_of_one_id_hides_only_its_letters_from_the_commands(serve
         assert len(await admin.replay(servers, admin.Selection(tenant=tenant))) == 1
 
 
+async def test_pages_come_newest_first_and_look_past_erased_letters(served, api, tenant):
+    for id in ("a", "b", "gone", "gone", "gone", "gone", "c"):
+        await send_refused(served, "writes", record(tenant, id, at=None, fact=id), tenant)
+    await api.send("writes", erase(tenant, id="gone"))
+    first = (await api.get("/v1/dead-letters", tenant=tenant, limit=2)).body
+    last = (await api.get("/v1/dead-letters", tenant=tenant, cursor=first["cursor"])).body
+    pages = [[json.loads(entry["message"])["id"] for entry in p["letters"]] for p in (first, last)]
+    assert (pages, last["cursor"]) == ([["c", "b"], ["a"]], None)
+    assert (await api.get("/v1/dead-letters", cursor="x")).error == (400, "invalid")
+
+    code, output, errors = await served.run(
+        "dead-letters", "replay", last["letters"][0]["id"], "0:999999"
+    )
+    assert (code, output) == (1, "")
+    assert "has the id 0:999999, so nothing was sent" in errors
+
+
 async def once_refused(served, body):
     """Write a dead letter of a valid message, as if an earlier release had refused it."""
     added = {"error": "Refused.", "topic": served.topic("writes"), "partition": 0}

@@ -2,10 +2,13 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from heapq import nlargest
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stilltrue_resolver import (
     Parser,
@@ -30,6 +33,9 @@ from .mentions import mentions, tenant_in
 from .servers import Servers
 
 _ERASURE_CHECK_BATCH = 200  # letters
+_MAX_HELD = 10_000  # letters, while looking past those that an erase covers
+
+_Position = tuple[int, ...]  # a parsed `cursor`
 
 
 class Letter(Struct, frozen=True):
@@ -44,6 +50,7 @@ class Letter(Struct, frozen=True):
     error: str
     truncated: bool
     message: str  # bytes that are not UTF-8 are escaped
+    cursor: str  # when it was refused, in milliseconds, and its id: its place in the order
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -54,7 +61,8 @@ class Selection(Struct, frozen=True, kw_only=True):
     tenant: str | None = None
     error: str | None = None  # a substring, in any letter case
     since: str | None = None  # the earliest time at which it became a dead letter
-    limit: int | None = None
+    before: str | None = None  # the `cursor` of a letter, which selects the older ones
+    limit: int = 100  # of a list; a replay has none
 
     def matches(self, letter: Letter) -> bool:
         """Return whether a letter has these ids, topic, tenant and error."""
@@ -81,24 +89,68 @@ class _Decoded(NamedTuple):
     sent_ms: int
     origin: tuple[str, int, int, str]  # identifies the original, to drop duplicate letters
 
+    @property
+    def position(self) -> _Position:
+        return _position_of(self.letter.cursor)
+
 
 async def letters(servers: Servers, selection: Selection) -> list[Letter]:
-    """Return the selected dead letters, without duplicates or those that an erase covers."""
+    """Return the selected letters, newest first, without duplicates or those an erase covers."""
     parser = await servers.workers_parser()
-    return [decoded.letter async for decoded in _selected(servers, parser, selection)]
+    before, count = _position_of(selection.before) if selection.before else None, selection.limit
+    shown: list[_Decoded] = []
+    while True:
+        newest = await _newest(servers, selection, before, count)
+        shown += await _not_erased(servers, parser, newest)
+        if len(shown) >= selection.limit or len(newest) < count:
+            return [decoded.letter for decoded in shown[: selection.limit]]
+        before, count = newest[-1].position, min(count * 8, _MAX_HELD)
 
 
 async def replay(servers: Servers, selection: Selection, dry_run: bool = False) -> list[Replay]:
-    """Send again each selected letter that would now be accepted, with its first arrival time."""
+    """Send again each selected letter that would now be accepted, with its first arrival time.
+
+    If one of the selection's ids names no such letter, nothing is sent.
+    """
     parser = await servers.workers_parser()
+    if selection.ids:
+        await _require_ids(servers, selection)
     replays = []
-    async with aclosing(_selected(servers, parser, selection)) as selected:
-        async for decoded in selected:
-            letter, obstacle = decoded.letter, await _obstacle(servers, parser, decoded)
-            if not obstacle and not dry_run:
-                await servers.kafka.producer.send([decoded.original])
-            replays.append(Replay(letter.id, letter.topic, letter.tenant, obstacle))
+    async with aclosing(_selected(servers, selection)) as batches:
+        async for batch in batches:
+            for decoded in await _not_erased(servers, parser, batch):
+                letter, obstacle = decoded.letter, await _obstacle(servers, parser, decoded)
+                if not obstacle and not dry_run:
+                    await servers.kafka.producer.send([decoded.original])
+                replays.append(Replay(letter.id, letter.topic, letter.tenant, obstacle))
     return replays
+
+
+async def _require_ids(servers: Servers, selection: Selection) -> None:
+    known = await letters(servers, replace(selection, limit=len(selection.ids)))
+    if unknown := sorted(set(selection.ids) - {letter.id for letter in known}):
+        raise Refused(
+            f"No dead letter that is selected has the id {', '.join(unknown)}, so nothing was "
+            "sent. `stilltrue dead-letters list` shows the ids."
+        )
+
+
+def _position_of(cursor: str) -> _Position:
+    try:
+        return tuple(map(int, cursor.split(":")))
+    except ValueError:
+        raise Refused("`cursor` is not that of a dead letter.") from None
+
+
+async def _newest(
+    servers: Servers, selection: Selection, before: _Position | None, count: int
+) -> list[_Decoded]:
+    """Return the `count` newest of the selected letters that lie before a position."""
+    newest: list[_Decoded] = []
+    async for batch in _selected(servers, selection):
+        newest += (decoded for decoded in batch if not before or decoded.position < before)
+        newest = nlargest(count, newest, key=attrgetter("position"))
+    return newest
 
 
 async def _obstacle(servers: Servers, parser: Parser, decoded: _Decoded) -> str | None:
@@ -118,40 +170,37 @@ async def _obstacle(servers: Servers, parser: Parser, decoded: _Decoded) -> str 
     return None
 
 
-async def _selected(
-    servers: Servers, parser: Parser, selection: Selection
-) -> AsyncGenerator[_Decoded, None]:
-    """Yield the letters that match the selection, oldest first."""
+async def _selected(servers: Servers, selection: Selection) -> AsyncGenerator[list[_Decoded], None]:
+    """Yield the letters that match the selection, in batches. Only one that is named repeats."""
     settings = servers.settings
     since = selection.since and max(0, floor_ms(times.parse(selection.since, "since")))
     tail = Tail(settings, servers.kafka.cluster, settings.topic(topics.DEAD_LETTERS))
     await tail.start(since or START)
     seen: set[tuple[str, int, int, str]] = set()
-    count = 0
     try:
         while not tail.caught_up:
             matching = []
             for decoded in (_decode(settings.prefix, *polled) for polled in await tail.poll()):
-                if decoded and selection.matches(decoded.letter) and decoded.origin not in seen:
+                is_wanted = decoded and (selection.ids or decoded.origin not in seen)
+                if decoded and is_wanted and selection.matches(decoded.letter):
                     seen.add(decoded.origin)
                     matching.append(decoded)
-            for batch in batched(matching, _ERASURE_CHECK_BATCH):
-                for decoded in await _not_erased(servers, parser, batch):
-                    yield decoded
-                    if (count := count + 1) == selection.limit:
-                        return
+            yield matching
     finally:
         await tail.close()
 
 
 async def _not_erased(servers: Servers, parser: Parser, batch: list[_Decoded]) -> list[_Decoded]:
     """Return the letters that no erase covers."""
-    subjects = (
-        mentions(original, letter.sent_at, letter.topic == topics.RECALLS, parser.fact_key)
-        for letter, original, _, _ in batch
-    )
-    covered = await erased.covered(servers, parser, subjects)
-    return [decoded for index, decoded in enumerate(batch) if index not in covered]
+    kept: list[_Decoded] = []
+    for some in batched(batch, _ERASURE_CHECK_BATCH):
+        subjects = (
+            mentions(original, letter.sent_at, letter.topic == topics.RECALLS, parser.fact_key)
+            for letter, original, _, _ in some
+        )
+        covered = await erased.covered(servers, parser, subjects)
+        kept += (decoded for index, decoded in enumerate(some) if index not in covered)
+    return kept
 
 
 def _decode(prefix: str, partition: Partition, record: Record) -> _Decoded | None:
@@ -169,6 +218,7 @@ def _decode(prefix: str, partition: Partition, record: Record) -> _Decoded | Non
             notes["error"],
             "truncated" in notes,
             _text(record.value),
+            f"{record.timestamp}:{partition[1]}:{record.offset}",
         )
         origin = letter.topic, letter.partition, letter.offset, notes["timestamp"]
     except (KeyError, ValueError):

@@ -98,7 +98,7 @@ def list_letters(
     limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 100,
     as_json: AsJson = False,
 ) -> None:
-    """List refused messages. With --json, each comes with its text."""
+    """List refused messages, newest first. With --json, each comes with its text."""
     from .. import admin
 
     selection = admin.Selection(
@@ -111,7 +111,7 @@ def list_letters(
     rows = [(dead.id, dead.topic, dead.sent_at, dead.tenant, dead.error) for dead in letters]
     output.print_table(("letter", "topic", "sent", "tenant", "error"), rows, "No dead letters.")
     if len(letters) == limit:
-        output.say(f"There may be more than these {limit}: raise --limit.")
+        output.say(f"There may be older ones than these {limit}: raise --limit.")
 
 
 @command(None, OPERATOR_FLAGS, within=dead_letters)

@@ -1,8 +1,9 @@
 """Every route, and who may use it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cache, partial
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from aiohttp import web
@@ -108,5 +109,11 @@ def _console() -> list[web.RouteDef]:
 
         return web.get("/" if name == "index.html" else f"/console/{name}", handle)
 
-    folder = files(__package__) / "console"
-    return [route(file.name, file.read_bytes()) for file in folder.iterdir()]
+    def routes(folder: Traversable, path: str) -> Iterator[web.RouteDef]:
+        for file in folder.iterdir():
+            if file.is_dir():
+                yield from routes(file, f"{path}{file.name}/")
+            else:
+                yield route(path + file.name, file.read_bytes())
+
+    return list(routes(files(__package__) / "console", ""))

@@ -54,6 +54,7 @@ class LettersQuery(Struct, forbid_unknown_fields=True):
     tenant: Tenant | None = None
     since: Annotated[str, Meta(description="Only those refused since this time.")] | None = None
     limit: Annotated[int, Meta(ge=1, le=limits.ITEMS)] = 100
+    cursor: Annotated[str, Meta(description="The `cursor` of the page before.")] | None = None
 
 
 class Failure(Struct, kw_only=True, omit_defaults=True):
@@ -91,16 +92,19 @@ class Overview(Struct):
     """The status of the deployment, and its traffic.
 
     `sent` counts each topic's messages up to the time `at`. `answered_here` counts the requests
-    that this worker has answered over HTTP.
+    that this worker has answered over HTTP. `age_seconds` is how old the figures are: while Kafka
+    or Redis is slow, they are the last that could be read.
     """
 
     status: Status
     sent: dict[str, int]
     at: float
     answered_here: int
+    age_seconds: float
 
 
 class Letters(Struct):
-    """Dead letters, oldest first."""
+    """A page of dead letters, newest first. `cursor` is null on the last page."""
 
     letters: list[Letter]
+    cursor: str | None

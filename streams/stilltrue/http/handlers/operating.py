@@ -1,15 +1,14 @@
 """The routes for operators: probes, metrics, the deployment's status, and dead letters."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from time import monotonic, time
-from typing import Any, Generic, TypeVar
+from time import time
+from typing import Any
 
 from aiohttp import web
 from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from stilltrue_resolver import Refused, Unavailable, Unusable
+from stilltrue_resolver import Refused, Unavailable
 from stilltrue_resolver.engine import Fence
 
 from ... import admin, metrics
@@ -21,36 +20,10 @@ from ..auth import Grant
 from ..host import Host
 from ..middleware import query_of
 from ..shapes import Caller, Healthy, Letters, LettersQuery, Overview
+from .shared_read import WAIT_SECONDS, SharedRead
 
-T = TypeVar("T")
-
-_CACHE_SECONDS = 1  # so that frequent callers put no extra load on the servers
-_TIMEOUT_SECONDS = 4  # a scrape makes two reads in turn, and Prometheus waits ten seconds
+_FIGURES_SECONDS = 20  # on a busy machine, late figures are better than none
 _SHOWN_CHARACTERS = 2_000  # of a dead letter's message
-
-
-class SharedRead(Generic[T]):
-    """A read from Kafka or Redis whose result is shared by concurrent and recent callers."""
-
-    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
-        self._read = read
-        self._last: asyncio.Task[T | None] | None = None
-        self._expires = 0.0
-
-    async def get(self) -> T | None:
-        """Return a recent result, or None if the server did not answer in time."""
-        if self._last is None or (self._last.done() and monotonic() > self._expires):
-            self._last = asyncio.create_task(self._attempt())
-        return await asyncio.shield(self._last)
-
-    async def _attempt(self) -> T | None:
-        try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                return await self._read()
-        except (Unavailable, Unusable, TimeoutError):
-            return None
-        finally:
-            self._expires = monotonic() + _CACHE_SECONDS
 
 
 class OperatingHandlers:
@@ -60,8 +33,8 @@ class OperatingHandlers:
         self._host = host
         self._servers = servers
         kafka = servers.kafka
-        self._status = SharedRead(lambda: admin.status(servers))
-        self._sent = SharedRead(self._count_sent)
+        self._status = SharedRead(lambda: admin.status(servers), _FIGURES_SECONDS)
+        self._sent = SharedRead(self._count_sent, _FIGURES_SECONDS)
         self._write_obstacle = SharedRead(lambda: writability.obstacle(servers))
         self._probes: dict[str, SharedRead[Any]] = {
             "kafka": SharedRead(lambda: kafka.cluster.metadata(kafka.inputs)),
@@ -77,9 +50,9 @@ class OperatingHandlers:
     async def readiness(self, request: web.Request) -> web.Response:
         """Answer `/readyz`: ready if healthy, started, and able to apply writes."""
         if down := [name for name, up in (await self._reachable()).items() if not up]:
-            raise Unavailable(f"No answer from {' or '.join(map(str.title, down))}.")
+            raise Unavailable(" ".join(map(self._no_answer_from, down)))
         if (obstacle := await self._write_obstacle.get()) != "":
-            raise Unavailable(obstacle or "No answer from Redis.")
+            raise Unavailable(obstacle or self._no_answer_from("redis"))
         if not self._host.serving:
             raise Unavailable("The worker is starting.")
         return await self.health(request)
@@ -102,21 +75,32 @@ class OperatingHandlers:
     async def overview(self, _: web.Request, grant: Grant) -> web.Response:
         """Answer `/v1/overview` with the status and the message counts."""
         grant.require_all()
-        status, sent = await asyncio.gather(self._status.get(), self._sent.get())
-        if status is None or sent is None:
-            raise Unavailable("Kafka or Redis does not answer.")
+        (status, status_age), (sent, sent_age) = await asyncio.gather(
+            self._status.latest(), self._sent.latest()
+        )
+        age = round(max(status_age, sent_age), 1)
         over_http = metrics.REGISTRY.get_sample_value("stilltrue_answered_total", {"via": "http"})
-        return replies.json(Overview(status, *sent, int(over_http or 0)))
+        return replies.json(Overview(status, *sent, int(over_http or 0), age))
 
     async def dead_letters(self, request: web.Request, grant: Grant) -> web.Response:
-        """Answer `/v1/dead-letters` with the selected letters, shortened."""
+        """Answer `/v1/dead-letters` with a page of the selected letters, shortened."""
         query = query_of(request, LettersQuery)
         if query.tenant is None and grant.tenants is not None:
             raise Refused("Name one of this token's tenants in `tenant`.", "forbidden")
         grant.narrowed_to(query.tenant)
-        selection = admin.Selection(tenant=query.tenant, since=query.since, limit=query.limit)
+        selection = admin.Selection(
+            tenant=query.tenant, since=query.since, before=query.cursor, limit=query.limit + 1
+        )
         letters = await admin.letters(self._servers, selection)
-        return replies.json(Letters(list(map(_shortened, letters))))
+        page = letters[: query.limit]
+        cursor = page[-1].cursor if len(letters) > len(page) else None
+        return replies.json(Letters(list(map(_shortened, page)), cursor))
+
+    def _no_answer_from(self, server: str) -> str:
+        """Tell a server that cannot be reached from one that may only be slow."""
+        if self._probes[server].outage:
+            return f"No answer from {server.title()}."
+        return f"{server.title()} is slow or down: it has not answered in {WAIT_SECONDS} seconds."
 
     async def _reachable(self) -> dict[str, bool]:
         replies = await asyncio.gather(*(probe.get() for probe in self._probes.values()))
