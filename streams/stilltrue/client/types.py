@@ -1,5 +1,6 @@
 """The client's own argument and result types. Records and premises are plain dicts."""
 
+from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -13,6 +14,8 @@ from .encoding import without_none
 Id: TypeAlias = str | int | UUID
 When: TypeAlias = datetime | date | str | int | float
 Deadline: TypeAlias = When | timedelta  # a timedelta counts from now
+# Takes a text and the known records, and returns a fact value or None, or an awaitable of that.
+FactHook: TypeAlias = Callable[[str, list[Json]], Any]
 
 
 class CachedAnswer(Struct):
