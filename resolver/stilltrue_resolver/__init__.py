@@ -1,7 +1,7 @@
 """Decides what is true: the rules, the engine that runs them, and the stores. It knows no Kafka.
 
-Other packages import only the names below, and those of `engine` and `store.redis`. Those two stand
-apart so that a client can start without loading them.
+Other packages import only the names below, and those of `engine`, `store.redis` and `store.sqlite`.
+Those stand apart so that a client can start without loading them.
 """
 
 from .clock import floor_ms, from_ms, wall_clock
@@ -20,6 +20,7 @@ from .rules.status.tombstones import PARTITION_SHIFT
 from .rules.updates import notice_recovery
 from .state.jobs import REASSESSMENTS, Outgoing
 from .store import attempts
+from .store.log import GroupLease, MessageLog
 from .store.memory import MemoryStore
 from .store.protocol import SHARDS, Offsets, Store, shard_of
 from .values import batches, cloudevents, limits, raw_json, times
@@ -45,12 +46,14 @@ __all__ = [
     "Fenced",
     "Figures",
     "Finding",
+    "GroupLease",
     "Impact",
     "Instant",
     "Json",
     "Key",
     "Match",
     "MemoryStore",
+    "MessageLog",
     "Notice",
     "Offsets",
     "Outgoing",

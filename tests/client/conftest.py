@@ -3,10 +3,12 @@ import pytest
 from stilltrue import AsyncStillTrue, StillTrue
 
 
-@pytest.fixture(params=["memory", pytest.param("kafka", marks=pytest.mark.kafka)])
-def address(request):
+@pytest.fixture(params=["memory", "sqlite", pytest.param("kafka", marks=pytest.mark.kafka)])
+def address(request, tmp_path):
     if request.param == "memory":
         return {"address": "memory://"}
+    if request.param == "sqlite":
+        return {"address": f"sqlite:///{tmp_path}/memory.db"}
     deployment = request.getfixturevalue("deployment")
     return {"address": deployment.kafka, "prefix": deployment.prefix}
 

@@ -15,11 +15,13 @@ async def started(own):
     return own
 
 
-@pytest.fixture(params=["memory", pytest.param("kafka", marks=pytest.mark.kafka)])
-def address(request):
+@pytest.fixture(params=["memory", "sqlite", pytest.param("kafka", marks=pytest.mark.kafka)])
+def address(request, tmp_path):
     """A handler hears every tenant, so each test has topics of its own."""
     if request.param == "memory":
         return {"address": "memory://"}
+    if request.param == "sqlite":
+        return {"address": f"sqlite:///{tmp_path}/memory.db"}
     deployment = request.getfixturevalue("started")
     return {"address": deployment.kafka, "prefix": deployment.prefix}
 

@@ -10,8 +10,10 @@ from stilltrue_resolver.errors import Refused
 from stilltrue_resolver.messages import requests, results
 from stilltrue_resolver.messages.parser import Parser
 from stilltrue_resolver.store.memory import MemoryStore
+from stilltrue_resolver.store.sqlite import SqliteStore
 from stilltrue_resolver.values import times
 from stilltrue_resolver.values.fact_key import FactKey
+from tests.support.files import bytes_on_disk
 
 
 class Rig:
@@ -67,6 +69,9 @@ class Rig:
             for tenant in (t for shard in self.store.shards for t in shard.tenants.values()):
                 parts += [*tenant.rows, *tenant.rows.values(), *tenant.index]
             return b"\n".join(parts)
+        if isinstance(self.store, SqliteStore):
+            await self.store.purge()
+            return bytes_on_disk(self.store.path)
         client = await self.store.client()
         keys = [key async for key in client.scan_iter(self.store.prefix + ":*", count=10_000)]
         return b"\n".join(keys + [await client.dump(key) for key in keys])

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 import orjson
-from msgspec import Raw
+from msgspec import Raw, Struct, json
 
 from ..errors import Refused
 from ..state.jobs import Address, Outgoing
@@ -17,6 +17,37 @@ T = TypeVar("T")
 
 _SLICE = 32  # records, each of which may be as large as a message
 _ROOM = limits.MESSAGE_BYTES - 20_000  # for a result's entries; the rest is for its other fields
+
+
+class _Paging(Struct):
+    page: int = 1
+    more: bool = False
+
+
+_decode_paging = json.Decoder(_Paging).decode
+
+
+class Pages:
+    """Collects the pages of one result, which may come twice or out of order."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, bytes] = {}
+        self._last = 0
+
+    def add(self, result: bytes) -> None:
+        """Take one page."""
+        paging = _decode_paging(result)
+        self._pages[paging.page] = result
+        self._last = self._last if paging.more else paging.page
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the last page has come, and all before it."""
+        return self._last > 0 and self._pages.keys() >= set(range(1, self._last + 1))
+
+    def in_order(self) -> list[bytes]:
+        """Return the pages so far."""
+        return [self._pages[number] for number in sorted(self._pages)]
 
 
 def key(tenant: object, id: object) -> bytes:

@@ -99,7 +99,9 @@ class GroupLease:
         new = _GroupRow(max(old.offset, handled_until), self._member, now_ms + for_ms)
         if new.offset == old.offset and 0 < new.until_ms - old.until_ms < for_ms // 3:
             return old.offset  # it was renewed just now
-        is_held = await _swap(self._store, {self._name: stored}, {self._name: msgpack.encode(new)}, [])
+        is_held = await _swap(
+            self._store, {self._name: stored}, {self._name: msgpack.encode(new)}, []
+        )
         return new.offset if is_held else None
 
 

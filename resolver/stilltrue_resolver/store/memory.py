@@ -97,9 +97,12 @@ class MemoryStore:
         """Return all of a tenant's row names at once."""
         return list(self.shards[shard_of(tenant)].tenants[tenant].rows), None
 
-    async def scan_tenants(self, shard: int, cursor: bytes) -> tuple[list[str], bytes | None]:
-        """Return all the tenants that have an index at once."""
-        return [name for name, tenant in self.shards[shard].tenants.items() if tenant.index], None
+    async def scan_tenants(
+        self, shard: int, cursor: bytes, *, indexed: bool = True
+    ) -> tuple[list[str], bytes | None]:
+        """Return at once all the tenants that have an index, or else any row."""
+        tenants = self.shards[shard].tenants.items()
+        return [name for name, held in tenants if (held.index if indexed else held.rows)], None
 
     async def set_format(self, format: str) -> None:
         """Replace the stored format."""

@@ -1,13 +1,14 @@
 """The client for asyncio programs."""
 
-import os
 from collections.abc import AsyncGenerator
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
-from stilltrue_resolver import EVERY_TENANT, Notice
+from stilltrue_resolver import EVERY_TENANT, MemoryStore, Notice
 
-from ..settings import Settings, variable
+from ..settings import Settings
+from . import address as addresses
 from .encoding import refusals
 from .handlers.registration import HandlerMethods
 from .session import Session, TenantSession
@@ -16,18 +17,16 @@ from .tenant import AsyncTenant
 from .transport.base import Transport, read_notice
 from .types import Id
 
-MEMORY = "memory://"
-_HTTP = ("http://", "https://")
-
 
 class AsyncStillTrue(HandlerMethods):
     """The client for asyncio programs. It has the same methods as `StillTrue`, to be awaited.
 
-    `address` is Kafka's `host:port` list, a worker's `http://` URL, or `memory://`, which needs no
-    servers and keeps its data in this process. `timeout` is how many seconds a read may wait for
-    earlier writes. `reply_to` names a topic of this program's own for results, which saves a busy
+    `address` is Kafka's `host:port` list, a worker's `http://` URL, a file such as
+    `sqlite:///memory.db`, or `memory://`, which keeps its data in this process. The last two need
+    no servers. `timeout` is how many seconds a read may wait for earlier writes, or a write for a
+    file's lock. `reply_to` names a topic of this program's own for results, which saves a busy
     program from reading those of others. Any other setting, such as `prefix` or `fact_key`, is a
-    keyword. What you leave out comes from the environment, such as `STILLTRUE_KAFKA`.
+    keyword. What you leave out comes from the environment, such as `STILLTRUE_ADDRESS`.
 
     Raises `BadSettings` if a setting is malformed. It connects on first use. Close it with
     `close`, or use it in an `async with` block.
@@ -41,10 +40,11 @@ class AsyncStillTrue(HandlerMethods):
         reply_to: str | None = None,
         **settings: Any,
     ) -> None:
-        address = address or settings.get("kafka") or os.getenv(variable("kafka"), "").strip()
-        url = address if address == MEMORY or address.startswith(_HTTP) else None
+        address = addresses.choose(address, settings.get("kafka"))
+        url = address if addresses.is_url(address) else None
         loaded = Settings.load(**settings | {"kafka": "none" if url else address or None})
-        self._new_transport = partial(_new_transport, loaded, url, reply_to)
+        place = addresses.sqlite_path(address) or url
+        self._new_transport = partial(_new_transport, loaded, place, timeout, reply_to)
         super().__init__()
         self.session = Session(loaded, self._new_transport(), timeout, reply_to)
         with refusals():
@@ -87,16 +87,22 @@ class AsyncStillTrue(HandlerMethods):
         await self.close()
 
 
-def _new_transport(settings: Settings, url: str | None, reply_to: str | None) -> Transport:
+def _new_transport(
+    settings: Settings, place: Path | str | None, timeout: float, reply_to: str | None
+) -> Transport:
     # The engine, aiohttp and aiokafka are slow to import, so load only the one that is needed.
-    if url == MEMORY:
-        from .transport.memory import MemoryTransport
+    if isinstance(place, Path):
+        from .transport.sqlite import SqliteTransport
 
-        return MemoryTransport(settings)
-    if url:
+        return SqliteTransport(settings, place, timeout)
+    if place == addresses.MEMORY:
+        from .transport.embedded import EmbeddedTransport
+
+        return EmbeddedTransport(settings, MemoryStore())
+    if place:
         from .transport.http import HttpTransport
 
-        return HttpTransport(url, settings.token, settings.parser().fact_key)
+        return HttpTransport(place, settings.token, settings.parser().fact_key)
     from .transport.kafka import KafkaTransport
 
     return KafkaTransport(settings, reply_to)

@@ -202,11 +202,12 @@ class Job(BaseJob):
 class StillTrue(HandlerMethods):
     """The client for programs without asyncio. Threads may share one, and it survives a fork.
 
-    `address` is Kafka's `host:port` list, a worker's `http://` URL, or `memory://`, which needs no
-    servers and keeps its data in this process. `timeout` is how many seconds a read may wait for
-    earlier writes. `reply_to` names a topic of this program's own for results, which saves a busy
+    `address` is Kafka's `host:port` list, a worker's `http://` URL, a file such as
+    `sqlite:///memory.db`, or `memory://`, which keeps its data in this process. The last two need
+    no servers. `timeout` is how many seconds a read may wait for earlier writes, or a write for a
+    file's lock. `reply_to` names a topic of this program's own for results, which saves a busy
     program from reading those of others. Any other setting, such as `prefix` or `fact_key`, is a
-    keyword. What you leave out comes from the environment, such as `STILLTRUE_KAFKA`.
+    keyword. What you leave out comes from the environment, such as `STILLTRUE_ADDRESS`.
 
     Raises `BadSettings` if a setting is malformed. It connects on first use. Close it with
     `close`, or use it in a `with` block.

@@ -54,15 +54,25 @@ class SqliteStore:
         query = "SELECT name FROM rows WHERE shard = ? AND tenant = ? AND name >= ? ORDER BY 1"
         return await self._scan(query, shard_of(tenant), tenant.encode(), cursor)
 
-    async def scan_tenants(self, shard: int, cursor: bytes) -> tuple[list[str], bytes | None]:
-        """Return some of the tenants that have an index, and a cursor for the rest."""
-        query = "SELECT DISTINCT tenant FROM members WHERE shard = ? AND tenant >= ? ORDER BY 1"
+    async def scan_tenants(
+        self, shard: int, cursor: bytes, *, indexed: bool = True
+    ) -> tuple[list[str], bytes | None]:
+        """Return some of the tenants that have an index, or else any row, and a cursor."""
+        # Each step seeks the next tenant, so that a tenant's size costs nothing.
+        first = f"SELECT min(tenant) FROM {'members' if indexed else 'rows'} WHERE shard = ?1"
+        query = (
+            f"WITH RECURSIVE tenants(last) AS ({first} AND tenant >= ?2 UNION ALL"
+            f" SELECT ({first} AND tenant > last) FROM tenants WHERE last NOT NULL)"
+            " SELECT last FROM tenants WHERE last NOT NULL"
+        )
         names, rest = await self._scan(query, shard, cursor)
         return [name.decode() for name in names], rest
 
     async def job_counts(self, now_ms: int) -> tuple[int, int]:
         """Return how many jobs are due by `now_ms`, and how many there are in all."""
-        ((due, total),) = await self._select("SELECT total(due_ms <= ?), count(*) FROM jobs", now_ms)
+        ((due, total),) = await self._select(
+            "SELECT total(due_ms <= ?), count(*) FROM jobs", now_ms
+        )
         return int(due), total
 
     async def set_format(self, format: str) -> None:
@@ -73,7 +83,9 @@ class SqliteStore:
         """Store the settings that are not yet stored, and return all the stored ones."""
         while missing := settings.keys() - (stored := await self._settings()).keys():
             for name in missing:
-                await self._change("INSERT OR IGNORE INTO settings VALUES (?, ?)", name, settings[name])
+                await self._change(
+                    "INSERT OR IGNORE INTO settings VALUES (?, ?)", name, settings[name]
+                )
         return stored
 
     async def size(self) -> int:

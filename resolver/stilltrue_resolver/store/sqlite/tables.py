@@ -79,10 +79,14 @@ class SqliteShard(Shard):
         return dict(self._db.execute(query, [self._number]))
 
     def move_offsets(self, offsets: Offsets) -> None:
-        _for_each(self._db, "REPLACE INTO offsets VALUES (?, ?, ?)", [self._number], offsets.items())
+        _for_each(
+            self._db, "REPLACE INTO offsets VALUES (?, ?, ?)", [self._number], offsets.items()
+        )
 
     def due_jobs(self, now_ms: int) -> Iterable[tuple[bytes, int]]:
-        query = "SELECT job, due_ms FROM jobs INDEXED BY jobs_by_due WHERE due_ms <= ? AND shard = ?"
+        query = (
+            "SELECT job, due_ms FROM jobs INDEXED BY jobs_by_due WHERE due_ms <= ? AND shard = ?"
+        )
         return self._db.execute(query, [now_ms, self._number])
 
     def enqueue(self, due: Mapping[bytes, int], replace: bool = True) -> None:
@@ -92,7 +96,9 @@ class SqliteShard(Shard):
 
     def finish(self, done: Sequence[bytes]) -> None:
         """Remove jobs. If one has removed text, note in the same commit that a purge is owed."""
-        _for_each(self._db, "DELETE FROM jobs WHERE shard = ? AND job = ?", [self._number], zip(done))
+        _for_each(
+            self._db, "DELETE FROM jobs WHERE shard = ? AND job = ?", [self._number], zip(done)
+        )
         if any(job.startswith(_REMOVES_TEXT, 1) for job in done):
             self._db.execute("REPLACE INTO settings VALUES (?, ?)", [PURGE_OWED, token_hex(8)])
 

@@ -1,14 +1,15 @@
 """The interface of a transport, and the checks that transports share."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import msgspec
 
-from stilltrue_resolver import FactKey, Notice, key_of, tenant_of
+from stilltrue_resolver import FactKey, Notice, Unavailable, Unusable, key_of, tenant_of
 
-from ...errors import BadSettings, StillTrueError
+from ...errors import BadSettings, StillTrueError, Unreachable
 from ...settings import variable
 
 log = logging.getLogger("stilltrue")
@@ -55,7 +56,7 @@ class Transport(Protocol):
 
 @runtime_checkable
 class InProcess(Protocol):
-    """A transport that holds the data itself, so that a forked child must keep it."""
+    """A transport that runs the engine itself, and which a forked child keeps."""
 
     def after_fork(self) -> None:
         """Replace whatever belongs to the parent's event loop."""
@@ -70,6 +71,17 @@ class Closable:
         """Raise `StillTrueError` if it is closed."""
         if self.closed:
             raise StillTrueError("This client is closed. Make a new one.")
+
+
+@contextmanager
+def client_errors() -> Iterator[None]:
+    """Translate the errors of a store or of Kafka into the client's own."""
+    try:
+        yield
+    except Unavailable as error:
+        raise Unreachable(str(error)) from None
+    except Unusable as error:
+        raise BadSettings(str(error)) from None
 
 
 def read_notice(value: bytes) -> Notice | None:

@@ -30,7 +30,7 @@ from ..encoding import IncreasingClock
 from .base import Closable, Envelope, client_errors
 
 _BATCH = 500  # writes that are decided at a stretch, while the event loop waits
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.05
 
 
 class _NoGuard(RewindGuard):
@@ -61,7 +61,9 @@ class EmbeddedTransport(Closable):
             try:
                 return await self.write([envelope], [result_key], seconds)
             except TimeoutError:
-                raise NoAnswer(f"The erase is stored, but no receipt came in {seconds:g} s.") from None
+                raise NoAnswer(
+                    f"The erase is stored, but no receipt came in {seconds:g} s."
+                ) from None
 
     async def subscribe(self, group: str | None, from_start: bool) -> "Subscription":
         with client_errors():
@@ -176,7 +178,9 @@ class Subscription:
             messages, self.offset = await self._transport.log.read(max(self.offset, handled_until))
         if not messages:
             await asyncio.sleep(_POLL_SECONDS)
-        return {n: message.value for n, message in messages.items() if message.topic == REASSESSMENTS}
+        return {
+            n: message.value for n, message in messages.items() if message.topic == REASSESSMENTS
+        }
 
     async def acknowledge(self, ticket: Any) -> None:
         self._unacknowledged.pop(ticket, None)
