@@ -5,6 +5,7 @@ that gets a server in another way, such as `request.getfixturevalue`, must be ma
 `make test-fast` runs the tests that have none of these markers and are not marked `slow`.
 """
 
+from itertools import filterfalse
 from uuid import uuid4
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from stilltrue.local import KafkaServer, RedisServer, free_port
 from stilltrue.local.server import EmbeddedServer
 from tests.support.deployment import Deployment
+from tests.support.seeds import seeds
 
 MARKER_BY_FIXTURE = {
     "kafka_server": "kafka",
@@ -28,12 +30,16 @@ SLOW_TESTS = (
     "tests/model/test_model.py::test_a_history_",
     "tests/model/test_model.py::test_histories_",
 )
+# Of the engine's tests, only these run on SQLite too, unless SEEDS asks for a longer run.
+ALWAYS_ON_SQLITE = ("test_cases.py", "test_commits.py", "test_properties.py")
 UNMARKED = "This test uses a server, so mark it `kafka`, `redis` or `postgres`."
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects by marker
 def pytest_collection_modifyitems(items):
     """Mark each test by the fixtures that it requests, directly or through others."""
+    if len(seeds(1)) == 1:
+        items[:] = filterfalse(_is_for_longer_runs, items)
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         fixtures = set(item.fixturenames) - set(parameters)
@@ -41,6 +47,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(MARKER_BY_FIXTURE[fixture])
         if fixtures & SLOW_FIXTURES or item.nodeid.startswith(SLOW_TESTS):
             item.add_marker("slow")
+
+
+def _is_for_longer_runs(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_always_run = item.path.name in ALWAYS_ON_SQLITE and parameters.get("seed", 0) < 2
+    return parameters.get("store") == "sqlite" and not is_always_run
 
 
 def _has_server_marker(item):

@@ -19,7 +19,8 @@ _TABLES = (
     " PRIMARY KEY (shard, tenant, member)) WITHOUT ROWID",
     "CREATE TABLE offsets (shard INTEGER, partition TEXT, next INTEGER NOT NULL,"
     " PRIMARY KEY (shard, partition)) WITHOUT ROWID",
-    "CREATE TABLE jobs (shard INTEGER, job BLOB, due_ms INTEGER NOT NULL, PRIMARY KEY (shard, job))",
+    "CREATE TABLE jobs (shard INTEGER, job BLOB, due_ms INTEGER NOT NULL,"
+    " PRIMARY KEY (shard, job))",
     "CREATE INDEX jobs_by_due ON jobs (due_ms, shard)",
 )
 _PRAGMAS = (
