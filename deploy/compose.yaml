@@ -40,11 +40,13 @@ services:
     environment:
       STILLTRUE_KAFKA: kafka:9092
       STILLTRUE_REDIS: redis://redis:6379
+      STILLTRUE_PROCESSES: ${STILLTRUE_PROCESSES:-1}
       STILLTRUE_HTTP: 0.0.0.0:6066
       STILLTRUE_HTTP_TOKENS: '{"${STILLTRUE_TOKEN:?set it to a secret of 16 or more characters}": "*"}'
     ports:
       - 127.0.0.1:6066-6073:6066 # each worker gets one; see `docker compose ps`
     read_only: true
+    tmpfs: [/tmp] # where several processes keep their metrics
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 15s

@@ -25,6 +25,7 @@ def configure(level: str = "info") -> None:
         renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
     structlog.configure(
         processors=[
+            structlog.contextvars.merge_contextvars,
             processors.add_log_level,
             processors.TimeStamper(fmt="iso"),
             processors.format_exc_info,

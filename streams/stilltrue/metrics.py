@@ -1,25 +1,30 @@
 """The Prometheus metrics. Counters move once for each batch, and no label names a tenant."""
 
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     disable_created_metrics,
+    generate_latest,
 )
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+
+# Where this is set, the library keeps each process's counts in a file of that folder.
+FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
-REGISTRY = CollectorRegistry()
-ProcessCollector(registry=REGISTRY)
+_REGISTRY = CollectorRegistry()
 
 
 def _counter(name: str, description: str, *labels: str) -> Counter:
-    return Counter(name, description, labels, namespace="stilltrue", registry=REGISTRY)
-
-
-def _gauge(name: str, description: str, *labels: str) -> Gauge:
-    return Gauge(name, description, labels, namespace="stilltrue", registry=REGISTRY)
+    return Counter(name, description, labels, namespace="stilltrue", registry=_REGISTRY)
 
 
 # What this worker has done. Add them up over the workers.
@@ -39,11 +44,60 @@ BARRIER_WAIT = Histogram(
     "stilltrue_barrier_wait_seconds",
     "From taking a request to answering it, for one request of each batch.",
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
-    registry=REGISTRY,
+    registry=_REGISTRY,
 )
 
 # The state of the whole deployment, read at each scrape. All workers report it: take the maximum.
-REACHABLE = _gauge("reachable", "1 if this worker reaches the server, else 0.", "server")
-LAG = _gauge("lag_messages", "Messages that wait in a topic.", "topic")
-LAG_SECONDS = _gauge("lag_seconds", "The age of the oldest message that waits.", "topic")
-PENDING_JOBS = _gauge("work_owed", "Notices, deadlines and erasures still to do.", "due")
+_GAUGES = {  # the label and the description of each
+    "reachable": ("server", "1 if this worker reaches the server, else 0."),
+    "lag_messages": ("topic", "Messages that wait in a topic."),
+    "lag_seconds": ("topic", "The age of the oldest message that waits."),
+    "work_owed": ("due", "Notices, deadlines and erasures still to do."),
+}
+
+
+class Scrape:
+    """The metrics of all a worker's processes, with each gauge's values by their label."""
+
+    def __init__(self, pids: Mapping[int, int], **gauges: Mapping[str, float]) -> None:
+        self._pids = pids
+        self._gauges = gauges
+
+    def encode(self) -> bytes:
+        """Return the metrics in Prometheus's text format."""
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield every metric."""
+        yield from _totals().collect()
+        yield from self._process_metrics()
+        for name, (label, description) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"stilltrue_{name}", description, labels=[label])
+            for label_value, value in self._gauges.get(name, {}).items():
+                gauge.add_metric([label_value], value)
+            yield gauge
+
+    def _process_metrics(self) -> Iterator[Metric]:
+        """Yield the CPU time, memory and so on of each process, labelled with its number."""
+        merged: dict[str, Metric] = {}
+        for number, pid in self._pids.items():
+            for metric in ProcessCollector(pid=partial(str, pid), registry=None).collect():
+                for sample in metric.samples:
+                    sample.labels["process"] = str(number)
+                if merged.setdefault(metric.name, metric) is not metric:
+                    merged[metric.name].samples += metric.samples
+        yield from merged.values()
+
+
+def answered_over_http() -> int:
+    """Return how many requests the worker's processes have answered over HTTP."""
+    return int(_totals().get_sample_value("stilltrue_answered_total", {"via": "http"}) or 0)
+
+
+def _totals() -> CollectorRegistry:
+    """Return the counts of all the worker's processes, including those that were replaced."""
+    if FOLDER_VARIABLE not in os.environ:
+        return _REGISTRY
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return registry

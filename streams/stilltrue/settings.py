@@ -29,6 +29,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fact_key: str = "fact_id"
     partitions: Annotated[int, Meta(ge=1)] = 8
     replicas: Annotated[int, Meta(ge=1)] | None = None  # by default one for each broker, up to 3
+    processes: Annotated[int, Meta(ge=1, le=256)] = 1
     http: str = "127.0.0.1:6066"  # or "off"
     http_tokens: str | None = None  # the tokens that a worker accepts, as JSON
     token: str | None = None  # the token that a client sends

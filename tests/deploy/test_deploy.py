@@ -1,12 +1,12 @@
 """The image, the Compose file, the Helm chart, the alerts and the dashboard."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client import generate_latest
 
 from stilltrue import metrics
 from stilltrue.http import HttpServer
@@ -26,7 +26,7 @@ REQUIRED = "--set=image.repository=example/stilltrue,kafka=kafka:9092,secret=set
 EVERYTHING = (
     "--set=keda.enabled=true,keda.authenticationRef=auth,keda.stateLag=5000000,filesSecret=tls,"
     "monitoring.podMonitor=true,monitoring.rules=true,monitoring.dashboard=true,"
-    "monitoring.labels.release=watch,prefix=p,env.STILLTRUE_KAFKA_TLS=true"
+    "processes=4,monitoring.labels.release=watch,prefix=p,env.STILLTRUE_KAFKA_TLS=true"
 )
 
 
@@ -85,6 +85,8 @@ def test_the_chart_gives_workers_settings_that_they_accept(helm, monkeypatch, va
         for entry in worker["env"]
     }
     assert accepted(monkeypatch, env).http.endswith(f":{worker['ports'][0]['containerPort']}")
+    assert Settings.load().processes == (4 if EVERYTHING in values else 1)
+    assert "/tmp" in {mount["mountPath"] for mount in worker["volumeMounts"]}
     assert worker["livenessProbe"]["httpGet"]["path"] == "/healthz"
     assert worker["readinessProbe"]["httpGet"]["path"] == "/readyz"
     assert objects["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
@@ -151,13 +153,15 @@ def test_the_dashboards_queries_parse(promtool, tmp_path):
 
 
 def test_the_metrics_pass_prometheus_lint(promtool):
-    promtool("check", "metrics", stdin=generate_latest(metrics.REGISTRY).decode())
+    promtool(
+        "check",
+        "metrics",
+        stdin=metrics.Scrape({0: os.getpid(), 1: os.getppid()}).encode().decode(),
+    )
 
 
 def test_the_metrics_that_are_named_are_those_that_exist():
-    declared = set(
-        re.findall(r"# TYPE (stilltrue_\w+)", generate_latest(metrics.REGISTRY).decode())
-    )
+    declared = set(re.findall(r"# TYPE (stilltrue_\w+)", metrics.Scrape({}).encode().decode()))
 
     def named(path):
         return {n.removesuffix("_bucket") for n in re.findall(r"stilltrue_\w+", path.read_text())}

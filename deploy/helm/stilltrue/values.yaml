@@ -22,8 +22,9 @@ serviceAccount:
 
 replicas: 2 # unless keda.enabled
 maxUnavailable: 1
+processes: 1 # in each pod; multiply the resources below by this
 resources:
-  requests: {cpu: "1", memory: 512Mi} # a worker uses one core
+  requests: {cpu: "1", memory: 512Mi} # a process uses one core
   limits: {memory: 1Gi}
 podAnnotations: {}
 nodeSelector: {}
@@ -35,8 +36,8 @@ keda:
   # namespace added to each name that has no dot.
   kafka: ""
   minReplicas: 2
-  maxReplicas: 8 # beyond `partitions`, a worker only serves HTTP and runs background jobs
-  stateLag: 20000 # messages waiting, for each worker
+  maxReplicas: 8 # a process beyond `partitions` only serves HTTP and runs background jobs
+  stateLag: 20000 # messages waiting, for each pod
   requestLag: 2000
   authenticationRef: "" # a TriggerAuthentication, if Kafka needs TLS or SASL
 

@@ -38,6 +38,7 @@ _SETTING_HELP = {
     "prefix": "Starts every topic, group and Redis key.",
     "fact_key": "Where a record's metadata names its fact.",
     "partitions": "For the topics that a worker creates.",
+    "processes": "How many processes share the work. Each uses one core.",
     "http": "Where the HTTP API and the console listen, as host:port, or off.",
 }
 CLIENT_FLAGS = ("kafka", "prefix", "fact_key")

@@ -91,7 +91,7 @@ def dev(
             raise Unusable(str(error).replace(*advice)) from None
 
 
-@command(_PANEL, flags=(*OPERATOR_FLAGS, "partitions", "http"))
+@command(_PANEL, flags=(*OPERATOR_FLAGS, "partitions", "processes", "http"))
 def worker(settings: Settings, log_level: Level = "info") -> None:
     """Run a worker. Start more, with the same settings, to share the load."""
     _serve(settings, log_level)
@@ -134,7 +134,10 @@ def _serve(
     """Run a worker until it is stopped, or until `alongside` returns."""
     import uvloop
 
-    from ..worker import serve  # Faust is slow to import, and the other commands do without
+    from ..worker import (
+        serve,
+        supervise,
+    )  # Faust is slow to import, and the other commands do without
 
     logs.configure(level)
-    uvloop.run(serve(settings, alongside))
+    uvloop.run(supervise(settings, level) if settings.processes > 1 else serve(settings, alongside))

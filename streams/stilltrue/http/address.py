@@ -1,6 +1,7 @@
 """Parses the address that the API listens on, and the `Host` header."""
 
 import re
+import socket
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -25,6 +26,12 @@ class Address(NamedTuple):
         if not match or not 0 < int(match[3] or 0) < 65_536:
             raise BadSettings(f"{variable('http')} must be host:port, or `{OFF}`.")
         return cls(match[1] or match[2], int(match[3]))
+
+    def socket(self) -> socket.socket:
+        """Return a socket that can be bound to this address, and is not yet."""
+        listener = socket.socket(socket.AF_INET6 if ":" in self.host else socket.AF_INET)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        return listener
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -3,6 +3,7 @@
 import errno
 import logging
 from contextlib import AsyncExitStack
+from socket import socket
 
 from aiohttp import web
 
@@ -34,36 +35,45 @@ class HttpServer:
             )
         self._settings = settings
         self._host = host
-        self._runner: web.AppRunner | None = None
         self._resources = AsyncExitStack()
 
-    async def listen(self) -> bool:
-        """Try to listen. Return False if the port is taken, as by a worker with equal settings."""
-        site = web.TCPSite(self._runner or await self._open(), *self.address)
+    async def listen(self, listener: socket) -> bool:
+        """Try to listen on a socket, which the worker's other processes may share.
+
+        Return False if the port is taken, as by a worker with equal settings.
+        """
         try:
-            await site.start()
+            self._bind(listener)
+            listener.listen()
         except OSError as error:
-            await site.stop()
             if error.errno != errno.EADDRINUSE:
                 why = f"{self.address} cannot be listened on: {error.strerror}"
                 raise BadSettings(f"{why}. Check {variable('http')}.") from None
         else:
             self.listening = True
+            await web.SockSite(await self._open(), listener).start()
         return self.listening
 
     async def close(self) -> None:
         """Stop listening, and close the connections to Kafka and Redis."""
         await self._resources.aclose()
 
+    def _bind(self, listener: socket) -> None:
+        try:
+            listener.bind(self.address)
+        except OSError:
+            if not listener.getsockname()[1]:  # otherwise another process has bound it already
+                raise
+
     async def _open(self) -> web.AppRunner:
         servers = await self._resources.enter_async_context(admin.connect(self._settings))
-        self._runner = web.AppRunner(
+        runner = web.AppRunner(
             application(self._host, servers, self._tokens),
             access_log=None,
             logger=_SILENT,
             handler_cancellation=True,
             shutdown_timeout=_SHUTDOWN_SECONDS,
         )
-        await self._runner.setup()
-        self._resources.push_async_callback(self._runner.cleanup)
-        return self._runner
+        await runner.setup()
+        self._resources.push_async_callback(runner.cleanup)
+        return runner

@@ -31,11 +31,13 @@ from .requests.barrier import Barrier, Channel
 from .requests.consumer import RequestConsumer
 from .requests.http import HttpRequests
 from .service import log, retry
+from .siblings import Siblings
 from .state.consumer import StateConsumer
 from .unapplied_erases import UnappliedErases
 from .watchdog import Watchdog
 
-_STOP_WITHIN = 8  # seconds. Whatever is unfinished by then is done again by another worker
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_WITHIN = 8  # seconds. Whatever is unfinished by then is done again by another worker
 
 
 class _Boot(BootStrategy):
@@ -55,7 +57,7 @@ class Worker(faust.App):
     BootStrategy = _Boot
     mundane_level = "debug"
 
-    def __init__(self, engine: Engine, kafka: KafkaBroker) -> None:
+    def __init__(self, engine: Engine, kafka: KafkaBroker, siblings: Siblings | None) -> None:
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=asyncio.get_running_loop())
         self.minimum, priority = MinimumOffsets(), RequestPriority()
         state = StateConsumer(engine, kafka, self.minimum)
@@ -69,7 +71,7 @@ class Worker(faust.App):
         http = HttpRequests(new_barrier)
         jobs = JobService(engine, kafka, priority)
         loops = [state, requests, requests.barrier, http.barrier, jobs, self.erases]
-        self.api = HttpService(kafka.settings, http, loops)
+        self.api = HttpService(kafka.settings, http, loops, siblings)
         self.broker_time = BrokerTime(kafka)
         self.services = [*loops, self.broker_time, Watchdog(loops)]
 
@@ -77,16 +79,21 @@ class Worker(faust.App):
         """Do nothing. Faust would make a data directory, but a worker keeps nothing on disk."""
 
 
-async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None = None) -> None:
+async def serve(
+    settings: Settings,
+    beside: Callable[[], Awaitable[None]] | None = None,
+    siblings: Siblings | None = None,
+) -> None:
     """Run a worker until SIGINT or SIGTERM. Raises `Unusable` where it needs an operator.
 
     `beside`, if given, is run once the worker has started, and the worker stops when it returns.
+    `siblings` is given where this is one of several processes.
     """
     record_parser.install()
     store = RedisStore(settings.redis, settings.prefix)
     engine = Engine(store, settings.parser(), model=settings.model())
     kafka = KafkaBroker(settings)
-    worker = Worker(engine, kafka)
+    worker = Worker(engine, kafka, siblings)
 
     async def run() -> None:
         await worker.api.start()
@@ -96,14 +103,14 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
         await retry("kafka", lambda: worker.minimum.load(kafka))
         await retry("kafka", worker.erases.load)
         await worker.start()
-        worker.api.serving = True
+        await worker.api.begin_serving()
         gc.freeze()
         gc.set_threshold(100_000)  # a batch makes many objects, and next to no cycles
         log.info("started", prefix=settings.prefix, kafka=settings.kafka)
         await (beside() if beside else asyncio.Future())
 
     signalled = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     tasks = [asyncio.create_task(run()), asyncio.create_task(signalled.wait())]
     failures: list[asyncio.Future[Any]] = [s.failure for s in (worker.api, *worker.services)]
@@ -116,7 +123,7 @@ async def serve(settings: Settings, beside: Callable[[], Awaitable[None]] | None
         for task in tasks:
             task.cancel()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_STOP_WITHIN):
+            async with asyncio.timeout(STOP_WITHIN):
                 await worker.api.stop()  # first, so that calls under way are still answered
                 await asyncio.gather(*(service.stop() for service in worker.services))
                 await worker.stop()

@@ -49,6 +49,8 @@ spec:
               value: {{ .Values.prefix | quote }}
             - name: STILLTRUE_PARTITIONS
               value: {{ .Values.partitions | quote }}
+            - name: STILLTRUE_PROCESSES
+              value: {{ .Values.processes | quote }}
             - name: STILLTRUE_HTTP
               value: 0.0.0.0:6066
             {{- range $name := list "STILLTRUE_REDIS" "STILLTRUE_HTTP_TOKENS" }}
@@ -83,10 +85,15 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-      {{- with .Values.filesSecret }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp} # where several processes keep their metrics
+            {{- if .Values.filesSecret }}
             - {name: files, mountPath: /etc/stilltrue, readOnly: true}
+            {{- end }}
       volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
+        {{- with .Values.filesSecret }}
         - name: files
           secret: {secretName: {{ quote . }}}
-      {{- end }}
+        {{- end }}

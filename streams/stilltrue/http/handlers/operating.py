@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 from msgspec.structs import replace
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from stilltrue_resolver import Refused, Unavailable
 from stilltrue_resolver.engine import Fence
@@ -58,12 +58,11 @@ class OperatingHandlers:
         return await self.health(request)
 
     async def metrics(self) -> web.Response:
-        """Answer `/metrics`, after refreshing the gauges."""
+        """Answer `/metrics`, with the gauges as they are now."""
         reachable = await self._reachable()
-        for name, up in reachable.items():
-            metrics.REACHABLE.labels(name).set(up)
-        _set_gauges(await self._status.get() if all(reachable.values()) else None)
-        body = generate_latest(metrics.REGISTRY)
+        status = await self._status.get() if all(reachable.values()) else None
+        gauges = _gauges(status) if status else {}
+        body = metrics.Scrape(self._host.pids(), reachable=reachable, **gauges).encode()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def caller(self, _: web.Request, grant: Grant) -> web.Response:
@@ -79,8 +78,7 @@ class OperatingHandlers:
             self._status.latest(), self._sent.latest()
         )
         age = round(max(status_age, sent_age), 1)
-        over_http = metrics.REGISTRY.get_sample_value("stilltrue_answered_total", {"via": "http"})
-        return replies.json(Overview(status, *sent, int(over_http or 0), age))
+        return replies.json(Overview(status, *sent, metrics.answered_over_http(), age))
 
     async def dead_letters(self, request: web.Request, grant: Grant) -> web.Response:
         """Answer `/v1/dead-letters` with a page of the selected letters, shortened."""
@@ -116,19 +114,16 @@ class OperatingHandlers:
         return sent, time()
 
 
-def _set_gauges(status: admin.Status | None) -> None:
-    """Set the gauges from a status. With none, remove their series rather than leave old values."""
-    for gauge in (metrics.LAG, metrics.LAG_SECONDS, metrics.PENDING_JOBS):
-        gauge.clear()
-    if status is None:
-        return
-    metrics.PENDING_JOBS.labels("now").set(status.work_due)
-    metrics.PENDING_JOBS.labels("later").set(status.work_later)
-    for lag in status.lag:
-        topic = lag.topic.rpartition(".")[2]
-        metrics.LAG.labels(topic).set(lag.messages)
-        if lag.seconds is not None:
-            metrics.LAG_SECONDS.labels(topic).set(lag.seconds)
+def _gauges(status: admin.Status) -> dict[str, dict[str, float]]:
+    """Return the values of the gauges that a status holds, each by its label."""
+    lags = {lag.topic.rpartition(".")[2]: lag for lag in status.lag}
+    return {
+        "lag_messages": {topic: lag.messages for topic, lag in lags.items()},
+        "lag_seconds": {
+            topic: lag.seconds for topic, lag in lags.items() if lag.seconds is not None
+        },
+        "work_owed": {"now": status.work_due, "later": status.work_later},
+    }
 
 
 def _shortened(letter: admin.Letter) -> admin.Letter:

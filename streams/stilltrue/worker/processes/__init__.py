@@ -1,0 +1,1 @@
+"""`stilltrue worker --processes N`: a supervisor, and the worker processes that it runs."""
