@@ -6,7 +6,15 @@ Those stand apart so that a client can start without loading them.
 
 from .clock import floor_ms, from_ms, wall_clock
 from .errors import Fenced, Refused, Unavailable, Unusable, Unwritable
-from .messages import episode_results, episode_schemas, requests, result_schemas, results, schemas
+from .messages import (
+    episode_results,
+    episode_schemas,
+    reading_schemas,
+    requests,
+    result_schemas,
+    results,
+    schemas,
+)
 from .messages.episode_results import CheckedEpisode, Figures, Finding, Match, Sample, Stats, Trial
 from .messages.episode_schemas import Answer, EpisodeStatus, Reason, Verdict
 from .messages.fields import RESULTS
@@ -25,16 +33,18 @@ from .store.memory import MemoryStore
 from .store.protocol import SHARDS, Offsets, Store, shard_of
 from .values import batches, cloudevents, limits, raw_json, times
 from .values.batches import batched
-from .values.fact_key import FactKey
-from .values.ids import EVERY_TENANT, Key, digest, key_of, normalize, tenant_of
+from .values.fact_key import NAMESPACES_FACT, FactKey
+from .values.ids import EVERY_TENANT, PROBE_TENANT, Key, digest, key_of, normalize, tenant_of
 from .values.raw_json import canonical
 from .values.times import NEVER, Instant, Time
 
 __all__ = [
     "EVERY_TENANT",
     "FIGURES",
+    "NAMESPACES_FACT",
     "NEVER",
     "PARTITION_SHIFT",
+    "PROBE_TENANT",
     "REASSESSMENTS",
     "RESULTS",
     "SHARDS",
@@ -91,6 +101,7 @@ __all__ = [
     "normalize",
     "notice_recovery",
     "raw_json",
+    "reading_schemas",
     "requests",
     "result_schemas",
     "results",

@@ -57,7 +57,7 @@ async def test_doctor_names_the_setting_to_change(cluster, redis, redis_client, 
     output = await printed(cluster, "doctor")
     assert "kept 7 days" in output and "warning" not in output
     assert "applied and recalled" in output and "Redis's version is 8." in output
-    assert await redis_client.keys(f"*{round_trip.TENANT}*") == []
+    assert await redis_client.keys(f"*{round_trip.PROBE_TENANT}*") == []
 
     monkeypatch.setattr(doctor, "_OPEN_SECONDS", 0)
     producer = await cluster.new_producer(transactional_id=cluster.prefix)
@@ -72,7 +72,7 @@ async def test_doctor_names_the_setting_to_change(cluster, redis, redis_client, 
         assert "error A test write was not applied" in (await complaints())[0]
     monkeypatch.undo()
     assert await complaints() == []
-    assert await redis_client.keys(f"*{round_trip.TENANT}*") == []  # nor the one applied late
+    assert await redis_client.keys(f"*{round_trip.PROBE_TENANT}*") == []  # nor the one applied late
 
     await redis_client.config_set("maxmemory", 1)
     assert (await complaints())[-1].startswith("error Redis is full")

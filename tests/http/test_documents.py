@@ -111,10 +111,13 @@ async def test_results_and_notices_have_their_shapes(api, tenant):
         "matches": [{"connection_ids": ["c"]}],
         "sample": [{"change": change}],
         "test_question": [{"question_id": "q"}],
+        "get": [{"fact_id": "city"}],
+        "editions": [{"id": "broken"}],
+        "tenants": [{"tenant": "*", "prefix": tenant}],
     }
     for op, kinds in shapes.RESULTS.items():
         for shape, request in zip(kinds, examples.get(op, [{}]), strict=True):
-            assert_is(shape, await api.send("recalls", request | {"op": op, "tenant": tenant}))
+            assert_is(shape, await api.send("recalls", {"op": op, "tenant": tenant} | request))
     erase = {"op": "erase", "tenant": tenant, "id": "m1", "at": DAY, "request_id": "r"}
     assert_is(shapes.Accepted, await api.send("writes", erase))
 

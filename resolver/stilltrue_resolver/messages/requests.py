@@ -16,7 +16,7 @@ from ..values.batches import Parsed
 from ..values.fact_key import FactKey
 from ..values.ids import EVERY_TENANT, Key, key_of, normalize, original_form, tenant_of
 from ..values.times import FOREVER, UNDATED, Instant
-from . import episode_schemas, fields, schemas
+from . import episode_schemas, fields, reading_schemas, schemas
 from .parser import Parser
 from .schemas import ABSENT, CandidateMessage, Options, RecallMessage, Resolver
 from .writes import Write
@@ -66,9 +66,9 @@ class _Head(Struct, gc=False):
 
 _ADDRESSING = Decoder(_Addressing)
 _HEAD = Decoder(_Head)
-_DECODERS = {
-    op: Decoder(shape) for op, shape in (schemas.REQUESTS | episode_schemas.REQUESTS).items()
-}
+_SHAPES = schemas.REQUESTS | reading_schemas.REQUESTS | episode_schemas.REQUESTS
+_DECODERS = {op: Decoder(shape) for op, shape in _SHAPES.items()}
+_FOR_EVERY_TENANT = ("erased", "editions", "sources", "tenants", "export")  # may name tenant `*`
 
 
 def read(parser: Parser, message: bytes | None) -> Request:
@@ -79,7 +79,8 @@ def read(parser: Parser, message: bytes | None) -> Request:
     if not isinstance(op, str) or op not in _DECODERS:
         raise fields.unknown_op(op, *_DECODERS)
     request = raw_json.decode(_DECODERS[op], body)
-    tenant = key_of(request.tenant, "tenant") if op == "erased" else tenant_of(request.tenant)
+    may_be_shared = op in _FOR_EVERY_TENANT
+    tenant = key_of(request.tenant, "tenant") if may_be_shared else tenant_of(request.tenant)
     address = fields.reply_address(parser.prefix, request, tenant)
     strong, timeout_ms = request.consistency == "strong", request.timeout_ms
     if op == "recall":
@@ -190,6 +191,13 @@ def _validate(parser: Parser, request: Options) -> None:
     match request:
         case schemas.HistoryMessage():
             history_target(parser, request)
+        case reading_schemas.GetMessage():
+            parser.fact(request.fact_id)
+            times.optional(request.as_of, "as_of")
+        case reading_schemas.EditionsMessage():
+            key_of(request.id, "id")
+        case reading_schemas.ListingMessage():
+            request.validate()
         case episode_schemas.Inquiry():
             request.validate()
         case schemas.CheckMessage():

@@ -16,7 +16,7 @@ from ..values.ids import normalize
 T = TypeVar("T")
 
 _SLICE = 32  # records, each of which may be as large as a message
-_ROOM = limits.MESSAGE_BYTES - 20_000  # for a result's entries; the rest is for its other fields
+ROOM = limits.MESSAGE_BYTES - 20_000  # for a result's entries; the rest is for its other fields
 
 
 class _Paging(Struct):
@@ -57,7 +57,7 @@ def key(tenant: object, id: object) -> bytes:
 
 def fitting(sizes: Iterable[int]) -> int:
     """Return how many entries of these sizes fit on a page. The first always does."""
-    return sum(total <= _ROOM or not index for index, total in enumerate(accumulate(sizes)))
+    return sum(total <= ROOM or not index for index, total in enumerate(accumulate(sizes)))
 
 
 def slices(items: list[T]) -> list[list[T]]:
@@ -94,7 +94,7 @@ def page(
 def trimmed(entry: dict[str, Any]) -> bytes:
     """Encode a notice or a listed connection, cut short and marked `truncated` if too large."""
     entry = dict(entry)
-    while len(encoded := raw_json.encode(entry)) > _ROOM:
+    while len(encoded := raw_json.encode(entry)) > ROOM:
         entry["truncated"] = True
         if entry.get("connection"):
             entry["connection"] = None
@@ -109,8 +109,7 @@ def ok(address: Address, result: object) -> Outgoing:
     message = _encode(address, "ok", result)
     if (size := len(message.value)) <= limits.MESSAGE_BYTES:
         return message
-    records = getattr(result, "memories", None) or getattr(result, "versions", ())
-    if len(records) == 1 and size <= limits.SINGLE_RESULT_BYTES:
+    if size <= limits.SINGLE_RESULT_BYTES and _has_one_message(result):
         return message
     sizes = f"{size:,} bytes; the limit is {limits.MESSAGE_BYTES:,}"
     return error(address, "too_large", f"The result would be {sizes}. Ask for less at once.")
@@ -119,6 +118,13 @@ def ok(address: Address, result: object) -> Outgoing:
 def error(address: Address, code: str, message: str) -> Outgoing:
     """Encode an error result."""
     return _encode(address, "error", {"error": {"code": code, "message": message}})
+
+
+def _has_one_message(result: object) -> bool:
+    """Return whether a result returns a single stored message, which may be of the largest size."""
+    lists = ("memories", "versions", "records", "editions", "lines")
+    count = sum(len(getattr(result, name, ())) for name in lists)
+    return count + sum(bool(getattr(result, name, None)) for name in ("record", "current")) == 1
 
 
 def _encode(address: Address, status: str, result: object) -> Outgoing:

@@ -13,6 +13,7 @@ END = b"\xff"  # sorts after every `SEP`
 RECORD = b"r"
 CONNECTION = b"c"
 FACT = b"f"
+VERSION = b"v"
 LOSING_COPIES = b"z"
 EPISODE = b"E"
 QUESTION = b"Q"
@@ -45,7 +46,12 @@ def key_in(name: bytes) -> Key:
 
 def version(name: bytes, instant: Instant) -> bytes:
     """Name the row for an instant that is no longer its timeline's latest."""
-    return b"v" + name + SEP + pack(instant)
+    return VERSION + name + SEP + pack(instant)
+
+
+def timeline_and_instant(row: bytes) -> tuple[bytes, Instant | None]:
+    """Reverse `version`. The name of a timeline's own row has no instant."""
+    return (row[1:-9], unpack(row[-8:])) if row.startswith(VERSION) else (row, None)
 
 
 def losing_copies(name: bytes, instant: Instant, checksum: int) -> bytes:

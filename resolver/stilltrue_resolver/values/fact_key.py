@@ -11,6 +11,8 @@ import msgspec
 from ..errors import Refused
 from .ids import digest, normalize
 
+NAMESPACES_FACT = "stilltrue/langgraph-namespaces"  # the client's own notes, which no list shows
+
 _POINTER = re.compile(r"(?:/(?:[^~/]|~[01])*)*").fullmatch
 
 

@@ -11,6 +11,9 @@ Id: TypeAlias = str | int | float  # in its original form, as it stands in a mes
 Key: TypeAlias = str  # the normal form, which all equal ids share
 
 EVERY_TENANT = "*"
+# Takes `doctor`'s test write. It is always the same, so that each run also removes a write that
+# was applied too late for the last.
+PROBE_TENANT = "stilltrue-doctor-5b0f6c1e9a7d4e38"
 
 _DIGEST = 12  # bytes
 _UUID = re.compile(r"X{8}-X{4}-X{4}-X{4}-X{12}|X{32}".replace("X", "[0-9a-fA-F]")).fullmatch

@@ -2,16 +2,13 @@
 
 from contextlib import suppress
 
-from stilltrue_resolver import Unavailable
+from stilltrue_resolver import PROBE_TENANT, Unavailable
 
 from ..client.session import Session
 from ..client.tenant import AsyncTenant
 from ..client.transport.kafka import KafkaTransport
 from ..errors import NoAnswer, StillTrueError
 from .servers import Servers
-
-# Always the same, so that each run also removes a write that was applied too late for the last.
-TENANT = "stilltrue-doctor-5b0f6c1e9a7d4e38"
 
 _CONTENT = "A test write."
 _TIMEOUT_SECONDS = 20
@@ -21,7 +18,7 @@ _ATTEMPTS = 3  # another run may remove this one's record before it is recalled
 async def write_and_recall(servers: Servers) -> None:
     """Raise `Unavailable` unless a new record can be recalled. Remove it from Redis afterwards."""
     transport = KafkaTransport(servers.settings, None)
-    tenant = AsyncTenant(Session(servers.settings, transport, _TIMEOUT_SECONDS, None), TENANT)
+    tenant = AsyncTenant(Session(servers.settings, transport, _TIMEOUT_SECONDS, None), PROBE_TENANT)
     try:
         for _ in range(_ATTEMPTS):
             record = await tenant.remember(_CONTENT)
@@ -38,4 +35,4 @@ async def write_and_recall(servers: Servers) -> None:
     finally:
         await transport.close()
         with suppress(Unavailable):
-            await servers.store.drop_tenant(TENANT)
+            await servers.store.drop_tenant(PROBE_TENANT)

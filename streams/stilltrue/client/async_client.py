@@ -58,6 +58,16 @@ class AsyncStillTrue(HandlerMethods):
         """Return a source that all tenants share, or with `kind` an authority or a model."""
         return AsyncSource(TenantSession(self.session, EVERY_TENANT), kind, id)
 
+    async def tenants(self, prefix: str = "", *, limit: int | None = None) -> list[str]:
+        """Return the names of the tenants that hold something, in order.
+
+        With `prefix`, it returns only those that start with it, and `limit` is the most to return.
+        A token sees only its own tenants.
+        """
+        everyone = TenantSession(self.session, EVERY_TENANT)
+        page = await everyone.ask_pages("tenants", limit, op="tenants", prefix=prefix)
+        return list(page["tenants"])
+
     async def notices(self, *, from_start: bool = False) -> AsyncGenerator[Notice, None]:
         """Yield every tenant's notices as they arrive, without end.
 

@@ -1,12 +1,12 @@
 """Lists the LangGraph namespaces in which a tenant has facts.
 
 Such a fact is stored once for each namespace, under a value that includes it. So the wrapper keeps
-a note of each namespace, as a record with no text, and `forget` and `delete` read the notes.
+a note of each namespace, as a record with no text, and the calls that name a fact read the notes.
 """
 
 from typing import Any
 
-from stilltrue_resolver import FactKey
+from stilltrue_resolver import NAMESPACES_FACT, FactKey
 
 from .adapters.fields import namespaced
 from .adapters.libraries import LangGraphItem
@@ -15,12 +15,11 @@ from .session import TenantSession
 
 NOTE = "namespace:"  # starts a note's id, and is followed by the namespace as JSON
 
-_NOTES_FACT = "stilltrue/langgraph-namespaces"
-
 
 def notes_fact(fact_key: FactKey) -> Any:
     """Return the fact under which the notes are stored."""
-    return [_NOTES_FACT] * len(fact_key.spec) if isinstance(fact_key.spec, list) else _NOTES_FACT
+    spec = fact_key.spec
+    return [NAMESPACES_FACT] * len(spec) if isinstance(spec, list) else NAMESPACES_FACT
 
 
 async def in_namespaces(session: TenantSession, fact: Any, *, wait: bool) -> list[Any]:

@@ -228,15 +228,22 @@ class RecordMethods(TenantMethods):
         """Return the versions of a fact or record, or the editions of a connection, newest first.
 
         Give one of `fact`, `id` and `connection`. `limit` is the most to return. Each version's
-        `standing` says whether it is current, and if not, why. Raises `InvalidMessage` if the name
-        is known only under another of the three keywords.
+        `standing` says whether it is current, and if not, why. A fact's versions in LangGraph
+        namespaces are included. Raises `InvalidMessage` if the name is known only under another of
+        the three keywords.
         """
         page = await self._session.ask_pages(
             "versions", limit, op="history", fact_id=fact, id=id, connection_id=connection
         )
-        if not page["versions"] and limit != 0:
+        versions: list[Json] = page["versions"]
+        if fact is not None and (values := await in_namespaces(self._session, fact, wait=True)):
+            for value in values:
+                page = await self._session.ask_pages("versions", limit, op="history", fact_id=value)
+                versions += page["versions"]
+            versions = sorted(versions, key=instant_of, reverse=True)[:limit]
+        if not versions and limit != 0:
             await self._session.refuse_wrong_keyword(fact=fact, id=id, connection=connection)
-        return list(page["versions"])
+        return versions
 
     async def delete(
         self, id: Id | None = None, *, fact: Any = None, at: When | None = None

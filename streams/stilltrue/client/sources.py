@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, Literal, get_args
-from uuid import uuid4
 
-from stilltrue_resolver import EVERY_TENANT, Json, Receipt, canonical
+from stilltrue_resolver import Json, Receipt, canonical
 
 from ..errors import InvalidMessage
 from .adapters.chunks import ChunkedEdition, Chunks
 from .adapters.fields import Fields
-from .encoding import encode, now, or_now, without_none
+from .encoding import encode, or_now, without_none
 from .session import RECEIPT_WAIT, TenantSession
 from .types import Edition, Id, When
 
@@ -51,7 +50,7 @@ class AsyncSource:
             self._session.shared.encode_write("changes", change)  # refuse an invalid one first
             await self._session.refuse_erased("changes", [change])
         await self._session.send("changes", [change])
-        return Edition(change["kind"], change["id"], change["version"], change.get("parts", {}))
+        return _as_edition(change)
 
     async def publish_chunks(
         self,
@@ -70,6 +69,14 @@ class AsyncSource:
         document = Chunks(chunks, fields, self._session.fact_key, _hash)
         edition = await self.publish(document.version, parts=document.parts, summary=summary, at=at)
         return document.stamped(self._identity, edition, or_now(at))
+
+    async def current(self) -> Edition | None:
+        """Return the current edition, or None if there is none or the source was withdrawn.
+
+        A tenant that has no source of its own by this id gets the shared one's.
+        """
+        change = (await self._session.ask(**self._lookup(self._identity["kind"])))["current"]
+        return _as_edition(change) if change else None
 
     async def delete(self, *, at: When | None = None) -> None:
         """Withdraw the source as of `at`, by default now.
@@ -108,19 +115,13 @@ class AsyncSource:
         return self._identity | without_none(version=label, parts=hashes)
 
     async def _published_kinds(self) -> list[str]:
-        """Return the kinds under which this id has a current edition; none if no worker answers.
+        """Return the kinds under which this id has a current edition; none if no worker answers."""
+        lookups = ((self._session.tenant, self._lookup(kind)) for kind in get_args(Kind))
+        pages = await self._session.shared.try_asking(lookups)
+        return [page["current"]["kind"] for page in pages if page and page["current"]]
 
-        No request reads a source, so this asks which premises of an unsent connection would break.
-        """
-        unused, id = uuid4().hex, self._identity["id"]
-        tenant = unused if self._session.tenant == EVERY_TENANT else self._session.tenant
-        premises = [{"kind": kind, "id": id, "version": unused} for kind in get_args(Kind)]
-        connection = {"tenant": tenant, "id": unused, "updated_at": now(), "depends_on": premises}
-        connection["contribution"] = unused
-        request = {"op": "impact", "topic": "connections", "message": connection}
-        (result,) = await self._session.shared.try_asking([(tenant, request)])
-        broken = [p for impact in (result or {}).get("connections", ()) for p in impact["changed"]]
-        return [premise["kind"] for premise in broken if premise.get("current") is not None]
+    def _lookup(self, kind: str) -> Json:
+        return {"op": "editions", "kind": kind, "id": self._identity["id"], "limit": 1}
 
     def _refuse_wrong_kind(self, published: list[str]) -> None:
         if published and self._identity["kind"] not in published:
@@ -128,6 +129,10 @@ class AsyncSource:
                 f"{self._identity['id']!r} is published with `kind={published[0]!r}`, so this did "
                 "nothing to it. Give that `kind`."
             )
+
+
+def _as_edition(change: Json) -> Edition:
+    return Edition(change["kind"], change["id"], change["version"], change.get("parts") or {})
 
 
 def _hash(part: Any) -> str:

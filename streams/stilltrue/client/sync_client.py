@@ -67,6 +67,7 @@ class _Wrapper(Generic[T]):
 class Source(_Wrapper[AsyncSource]):
     publish = _blocking(AsyncSource.publish)
     publish_chunks = _blocking(AsyncSource.publish_chunks)
+    current = _blocking(AsyncSource.current)
     delete = _blocking(AsyncSource.delete)
     forget = _blocking(AsyncSource.forget)
 
@@ -79,6 +80,8 @@ class Source(_Wrapper[AsyncSource]):
 @_documented_by(AsyncUse)
 class Use(_Wrapper[AsyncUse]):
     __call__ = _blocking(AsyncUse.__call__)
+    get = _blocking(AsyncUse.get)
+    facts = _blocking(AsyncUse.facts)
     connection = _blocking(AsyncUse.connection)
 
     @property
@@ -142,6 +145,8 @@ class Tenant:
     backfill = _blocking(AsyncTenant.backfill)
     current = _blocking(AsyncTenant.current)
     recall = _blocking(AsyncTenant.recall)
+    get = _blocking(AsyncTenant.get)
+    facts = _blocking(AsyncTenant.facts)
     history = _blocking(AsyncTenant.history)
     delete = _blocking(AsyncTenant.delete)
     delete_all = _blocking(AsyncTenant.delete_all)
@@ -232,6 +237,8 @@ class StillTrue(HandlerMethods):
 
     def source(self, id: Id, kind: Kind = "source") -> Source:
         return Source(self._inner.source(id, kind))
+
+    tenants = _blocking(AsyncStillTrue.tenants)
 
     def notices(self, *, from_start: bool = False) -> Generator[Notice, None, None]:
         notices: Any = self._inner.notices(from_start=from_start)

@@ -11,12 +11,15 @@ from .connections import ConnectionMethods
 from .encoding import id_text, now
 from .ledger import AsyncLedger
 from .premises import Premises
+from .reading.facts import Prefix, list_facts, look_up
 from .records import RecordMethods
 from .session import TenantSession
 from .types import CachedAnswer, Id
 
 AnswerFunction = Callable[[Any, "AsyncUse"], Awaitable[Any] | Any]
 CacheLookup = Callable[..., Awaitable[CachedAnswer]]  # a tenant's `cached_result`
+
+_NO_FURTHER_FACTS = {"kind": "absence", "id": "stilltrue/further-facts"}  # always unproven
 
 
 class Read(NamedTuple):
@@ -63,6 +66,31 @@ class AsyncUse:
             return Read(recall.memories, recall.premises + recall.absences, True, fields)
 
         return await self._use(read)
+
+    async def get(self, fact: Any) -> Json | None:
+        """Return a fact's current record, as a tenant's `get` does, and record it as a premise.
+
+        If the fact has none, that is recorded, so the conclusion reopens when one appears.
+        """
+
+        async def read() -> Read:
+            return Read(*await look_up(self._session, fact, None, premises=True), is_hits=True)
+
+        return next(iter(await self._use(read)), None)
+
+    async def facts(self, prefix: Prefix | None = None) -> list[Json]:
+        """Return current records, as a tenant's `facts` does, and record them as premises.
+
+        A cached answer is computed again when another fact appears under the prefix. No notice
+        announces that, so a check says at best `inspect`.
+        """
+
+        async def read() -> Read:
+            records, premises = await list_facts(self._session, prefix, None, None, premises=True)
+            return Read(records, [*premises, _NO_FURTHER_FACTS], is_hits=True)
+
+        records: list[Json] = await self._use(read)
+        return records
 
     async def cached(self, question: Any, answer: AnswerFunction, **options: Any) -> Any:
         """Return another cached answer, and record it as a premise.

@@ -4,13 +4,16 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, defstruct
 
-from stilltrue_resolver import Json, episode_results, limits, result_schemas
+from stilltrue_resolver import Json, episode_results, limits, reading_schemas, result_schemas
 
 from ..admin import Letter, Status
 from ..client.transport.wire import Problem
 
 Tenant = Annotated[str, Meta(min_length=1, description="Only this tenant's.")]
 
+_RESULT_TYPES = (
+    episode_results.RESULT_TYPES | result_schemas.RESULT_TYPES | reading_schemas.RESULT_TYPES
+)
 _ENVELOPE = [("request_id", str | int), ("tenant", str | int), ("status", Literal["ok"])]
 
 
@@ -24,7 +27,7 @@ def _as_sent(name: str, result: type[Struct], *fields: tuple[str, Any]) -> Any:
 # The results that each op can have. A recall's `memories` take other types only inside a client.
 RESULTS = {
     op: [_as_sent(f"{op.title().replace('_', '')}Result", result)]
-    for op, result in (episode_results.RESULT_TYPES | result_schemas.RESULT_TYPES).items()
+    for op, result in _RESULT_TYPES.items()
 }
 RESULTS["recall"] = [_as_sent("RecallResult", result_schemas.Recall, ("memories", list[Json]))]
 RESULTS["check"] += [_as_sent("EpisodeCheckResult", episode_results.EpisodeChecks)]

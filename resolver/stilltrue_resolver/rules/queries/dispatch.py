@@ -3,13 +3,16 @@
 from typing import Any, cast
 
 from ...errors import Refused
-from ...messages import requests, results, schemas
+from ...messages import reading_schemas, requests, results, schemas
 from ...messages.parser import Parser
 from ...messages.requests import RecallRequest, Request
+from ...state import row_names
 from ...state.jobs import Outgoing
 from ...state.transaction import Loading, Transaction
+from ...values import times
+from ...values.ids import normalize
 from ..episodes import hooks
-from . import check, erased_messages, history, impact, recall
+from . import check, erased_messages, history, impact, lookups, recall
 
 
 def answer(parser: Parser, request: Request, tx: Transaction) -> Loading[Outgoing]:
@@ -33,6 +36,14 @@ def _result(parser: Parser, request: Request, tx: Transaction) -> Loading[object
         case schemas.HistoryMessage():
             name, start = requests.history_target(parser, body), requests.start_of(body.cursor)
             return (yield from history.history(tx, name, start, body.limit))
+        case reading_schemas.GetMessage():
+            fact, as_of = parser.fact(body.fact_id), times.optional(body.as_of, "as_of")
+            return (yield from lookups.get(tx, fact, as_of or times.FOREVER, body.include_premises))
+        case reading_schemas.EditionsMessage():
+            name = row_names.timeline(body.kind, normalize(body.id))
+            return (
+                yield from lookups.editions(tx, name, requests.start_of(body.cursor), body.limit)
+            )
         case schemas.ErasedMessage():
             messages = [requests.described(parser, message) for message in body.messages]
             return (yield from erased_messages.erased(tx, messages))

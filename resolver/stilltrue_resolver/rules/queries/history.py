@@ -103,11 +103,16 @@ def _editions(
 
 
 def _entry(key: Key, version: Version, body: bytes | None, added: dict[str, Any]) -> bytes:
-    """Add fields to a stored message. Any of its own by the same names become `own_…`."""
+    """Encode a version or an edition. One without its text shows its id and its dates."""
     if body is None:
         dates = {"updated_at": times.format(version.date)}
         dates |= {"valid_from": times.format(version.instant)} if version.written else {}
         body = raw_json.encode({"id": version.id(key), **dates})
+    return with_standing(body, added)
+
+
+def with_standing(body: bytes, added: dict[str, Any]) -> bytes:
+    """Add fields to a stored message. Any of its own by the same names become `own_…`."""
     own = raw_json.fields(body)
     if clashing := own.keys() & {"standing", "retraction"}:
         body = raw_json.encode({f"own_{n}" if n in clashing else n: v for n, v in own.items()})

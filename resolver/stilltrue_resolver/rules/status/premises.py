@@ -52,6 +52,8 @@ def evaluate(tx: Transaction, premise: Premise) -> PremiseState:
             return PremiseState(premise, "changed", f"{premise.kind}_changed", label)
         return PremiseState(premise, "holding" if holds else "unproven")
     pin = premise.pin
+    if premise.kind == "absence" and premise.fact_hash and pin is None:  # names only a fact
+        return _on_fact(tx, premise, premise.hit_rows[-1], None, PremiseState(premise, "holding"))
     copies = timelines.copies_at(tx, name, tx.timeline(name), pin) if isinstance(pin, int) else ()
     if not copies:
         return PremiseState(premise, "unproven")
@@ -80,10 +82,17 @@ def _on_record(
     if not is_absence and facts.is_newest(tx, pinned) and facts.is_current(tx, premise.key, pinned):
         return unbroken
     fact = pinned.fact or premise.target
+    return _on_fact(tx, premise, fact, None if is_absence else pinned, unbroken)
+
+
+def _on_fact(
+    tx: Transaction, premise: Premise, fact: bytes, pinned: Version | None, unbroken: PremiseState
+) -> PremiseState:
+    """Compare a fact's current versions with the pinned one, which is None for an absence."""
     current = tx.memoized((_CurrentVersions, fact), lambda: _current_versions(tx, fact))
     if not current.highest:
-        return unbroken if is_absence else PremiseState(premise, "changed", "fact_changed")
-    if not is_absence:
+        return PremiseState(premise, "changed", "fact_changed") if pinned else unbroken
+    if pinned:
         if (pinned.instant, premise.key) in current.entries:
             return unbroken
         statement = _statement(text(tx, tx.timeline(premise.target), pinned))

@@ -29,14 +29,19 @@ def evaluate(
     """Return whether a premise holds (None if it is unproven), and the source's current label."""
     name = premise.target
     tx = announcer(tx, name, as_of)
-    current, withdrawn = _current(tx, name, as_of)
-    if current is None or not isinstance(premise.pin, str):
+    latest, withdrawn = _current(tx, name, as_of)
+    if latest is None or not isinstance(premise.pin, str):
         return False if withdrawn else None, None
-    if premise.pin == current.label:
-        return True, current.label
-    value = _part(tx, current, premise.part)
+    if premise.pin == latest.label:
+        return True, latest.label
+    value = _part(tx, latest, premise.part)
     pinned = labelled(tx, name, premise.pin, as_of) if value else None
-    return pinned is not None and _part(tx, pinned, premise.part) == value, current.label
+    return pinned is not None and _part(tx, pinned, premise.part) == value, latest.label
+
+
+def current(tx: Transaction, name: bytes) -> Version | None:
+    """Return the current one of the editions in these rows, if there is one."""
+    return _current(tx, name, FOREVER)[0]
 
 
 def is_broken(tx: Transaction, premise: Premise, as_of: Instant) -> bool:

@@ -6,7 +6,15 @@ from uuid import uuid4
 import msgspec
 from aiohttp import web
 
-from stilltrue_resolver import Parser, Refused, raw_json, requests, results
+from stilltrue_resolver import (
+    Parser,
+    Refused,
+    normalize,
+    raw_json,
+    reading_schemas,
+    requests,
+    results,
+)
 
 from ...client.transport.wire import REQUESTS_IN_A_LIST, Problem
 from .. import replies
@@ -36,7 +44,11 @@ async def post(
 
     def read(message: bytes) -> tuple[requests.Request, bytes]:
         parsed = requests.read(parser, complete(message))
-        grant.require(parsed.tenant)
+        if not isinstance(body := parsed.body, reading_schemas.TenantsMessage):
+            grant.require(parsed.tenant)
+        elif grant.tenants is not None:  # a token sees only its own tenants
+            asked = grant.tenants if body.among is None else map(normalize, body.among)
+            body.among = list(grant.tenants.intersection(asked))
         refuse_reply_to(parsed.address.topic)
         return parsed, message
 

@@ -1,0 +1,1 @@
+"""Reads what is stored without a search, and takes it away."""
