@@ -3,10 +3,12 @@
 import json
 from itertools import permutations
 
+import msgspec
 import pytest
 
 from stilltrue_resolver.engine import Fence, JobRunner
 from stilltrue_resolver.rules.updates import redaction
+from stilltrue_resolver.state import jobs
 from stilltrue_resolver.values import times
 from tests.support.messages import (
     chain,
@@ -19,6 +21,13 @@ from tests.support.messages import (
     recall,
     record,
 )
+
+
+async def hold_up(rig):
+    """Run the jobs for long enough that an erasure which waits for input starts an early one."""
+    for _ in range(15):
+        rig.now += times.SECOND
+        await rig.drain()
 
 
 async def receipt(rig):
@@ -98,7 +107,7 @@ async def test_a_receipt_lists_each_erased_id_once_in_its_original_form(rig):
 async def test_a_receipt_waits_for_what_was_sent_before_the_erase(rig, monkeypatch):
     end_offsets = {"partition": 5}
 
-    async def end_of_input(committed):
+    async def end_of_input():
         return end_offsets
 
     monkeypatch.setattr(rig, "end_offsets", end_of_input)
@@ -230,12 +239,12 @@ async def test_an_edition_that_overtakes_the_write_that_it_read_keeps_its_text(r
     await rig.drain()
     end_offsets = {"partition": 5}
 
-    async def end_of_input(committed=False):
+    async def end_of_input():
         return end_offsets
 
     monkeypatch.setattr(rig, "end_offsets", end_of_input)
     await rig.put("connections", connection("c", 4, on_source("s", 1)))
-    await rig.drain()
+    await hold_up(rig)
     again = rig.decode("changes", change("s", 1, 3, tenant="t"))
     await rig.engine.apply([again], await Fence.read(rig.store), end_offsets)
     rig.now += times.HOUR
@@ -250,13 +259,13 @@ async def test_an_edition_that_overtakes_the_write_that_it_read_keeps_its_text(r
         ("changes", "*", {"kind": "source", "id": "s"}, []),
     ],
 )
-async def test_only_the_receipt_waits_for_an_open_transaction(
+async def test_only_the_receipt_waits_for_input_that_is_held_up(
     rig, monkeypatch, topic, tenant, target, records
 ):
-    ends = {True: {"partition": 0}, False: {"partition": 5}}
+    ends = {"partition": 5}
 
-    async def end_of_input(committed):
-        return ends[committed]
+    async def end_of_input():
+        return ends
 
     await rig.put("changes", change("s", 1, 1), tenant="*")
     await rig.put("writes", record("m", 1, "SECRET" if records else "text", "f"))
@@ -264,15 +273,20 @@ async def test_only_the_receipt_waits_for_an_open_transaction(
     await rig.put("connections", connection("c", 2, *premises, contribution="SECRET"))
     monkeypatch.setattr(rig, "end_offsets", end_of_input)
     await rig.put(topic, ending("erase", 8, request_id="r", **target), tenant=tenant)
-    await rig.drain()
+    await hold_up(rig)
     assert b"SECRET" not in await rig.dump()
     assert not rig.sent["results"]
 
-    ends[True] = ends[False]
     in_transaction = [
         rig.decode("writes", record("late", 2, fact="f", tenant="t")),
         rig.decode("connections", connection("d", 3, on_connection("c", 2), tenant="t")),
     ]
-    await rig.engine.apply(in_transaction, await Fence.read(rig.store), ends[True])
+    await rig.engine.apply(in_transaction, await Fence.read(rig.store), ends)
     rig.now += times.SECOND
     assert await receipt(rig) == {"records": records, "rewritten": [], "connections": ["c", "d"]}
+
+
+def test_an_erasure_job_of_format_1_keeps_its_bytes_so_that_it_can_be_finished():
+    stored = msgspec.msgpack.encode(["Erasure", "t", b"1234567+", None])
+    assert jobs.encode(job := jobs.decode(stored)) == stored
+    assert not job.is_part

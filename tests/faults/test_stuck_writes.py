@@ -1,9 +1,11 @@
-"""A write that cannot be applied holds up no other, and an erase that waits hides its text."""
+"""A write that cannot be applied holds up no other, and an erase goes ahead of what is stuck."""
+
+import json
 
 from stilltrue import admin
 from stilltrue.admin import dead_letters
 from tests.faults.cluster import logged
-from tests.support.messages import ending, recall, record
+from tests.support.messages import connection, ending, on_record, recall, record
 from tests.support.waiting import until
 
 T = {"tenant": "t"}
@@ -46,19 +48,47 @@ async def test_a_write_that_raises_is_set_aside_but_an_erase_is_not(cluster):
     assert "stored text" not in cluster.workers[0].output() + headers["stilltrue.error"]
 
 
-async def test_a_full_redis_serves_no_text_that_a_waiting_erase_covers(cluster, redis_client):
-    await cluster.start()
-    await cluster.send("writes", T | record("m", 1), {"tenant": "other"} | record("m", 1))
-    await cluster.quiet()
-    await redis_client.config_set("maxmemory", 1)
-    await cluster.send("writes", T | record("n", 1), T | ending("erase", 2, id="m"), partition=0)
-    assert "An erase" in await until(lambda: error_of_eventual_recall(cluster, "t"))
-    assert not await error_of_eventual_recall(cluster, "other")
+async def is_gone(redis_client, text):
+    keys = await redis_client.keys("*:rows:*")
+    return not any([text in b"".join(await redis_client.hvals(key)) for key in keys])
 
-    cluster.workers[0].kill()
+
+async def test_an_erase_makes_room_in_a_full_redis(cluster, redis_client):
+    await cluster.start()
+    await cluster.send("writes", *(T | record(n, 1, "SECRET" * 2_000) for n in range(300)))
+    await cluster.send("connections", T | connection("c", 1, on_record(0, 1), note="SECRET"))
+    await cluster.quiet()
+    cluster.workers[0].kill()  # so that the next one starts on a full Redis, and cannot catch up
+    used = (await redis_client.info("memory"))["used_memory"]
+    await redis_client.config_set("maxmemory", used - 2_000_000)
+    erase = ending("erase", 2, everything=True, request_id="erase")
+    await cluster.send("writes", T | record("late", 1, "SECRET"), T | erase, partition=0)
     await cluster.add_worker()
-    assert "An erase" in await error_of_eventual_recall(cluster, "t")
-    await redis_client.config_set("maxmemory", 0)
-    result = await cluster.ask(T | recall({"id": "m"}, consistency="eventual"))
-    assert result["withheld"] == [{"id": "m", "reason": "erased"}]
+    result = await cluster.ask(T | recall({"id": 0}, consistency="eventual"))
+    assert result["withheld"] == [{"id": 0, "reason": "erased"}]
+
+    receipt = await cluster.result("erase")
+    assert set(receipt["records"]) == {*range(300), "late"} and receipt["connections"] == ["c"]
+    assert await is_gone(redis_client, b"SECRET")
     assert not cluster.seen["dead-letters"]
+
+
+async def test_an_open_transaction_holds_up_only_the_receipts_that_it_concerns(
+    cluster, redis_client
+):
+    await cluster.start()
+    tenants = "free", "inside", "behind"
+    await cluster.send("writes", *({"tenant": t} | record("m", 1, "SECRET", "f") for t in tenants))
+    await cluster.quiet()
+    producer = await cluster.new_producer(transactional_id=cluster.prefix)
+    async with producer.transaction():
+        late = json.dumps({"tenant": "inside"} | record("late", 1, "SECRET", "f")).encode()
+        await producer.send_and_wait(cluster.topic("writes"), late, partition=0)
+        for tenant, partition in zip(tenants, (1, 1, 0), strict=True):
+            erase = {"tenant": tenant} | ending("erase", 2, fact_id="f", request_id=tenant)
+            await cluster.send("writes", erase, partition=partition)
+        assert (await cluster.result("free"))["records"] == ["m"]
+        await until(lambda: is_gone(redis_client, b"SECRET"))
+    assert (await cluster.result("inside"))["records"] == ["late", "m"]
+    assert (await cluster.result("behind"))["records"] == ["m"]
+    assert await is_gone(redis_client, b"SECRET")

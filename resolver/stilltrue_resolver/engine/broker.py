@@ -13,11 +13,8 @@ class Broker(Protocol):
     async def send(self, messages: list[Outgoing]) -> None:
         """Send messages, and wait until they cannot be lost."""
 
-    async def end_offsets(self, committed: bool = False) -> Offsets:
-        """Return the end of each input partition, as of a moment after this call began.
-
-        With `committed`, an end stops short of any open transaction.
-        """
+    async def end_offsets(self) -> Offsets:
+        """Return the end of each input partition, as of a moment after this call began."""
 
     async def copies(self, now: Instant) -> list[dict[str, Any]]:
         """Describe where text that was sent until `now` still lies, and when it will be gone."""

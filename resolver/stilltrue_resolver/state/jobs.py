@@ -1,7 +1,7 @@
 """Background jobs: what a commit leaves for any worker to do later.
 
-A job is stored as its own encoding, so its tag and the order of its fields must never change. Its
-`nonce` keeps it apart from an equal job that a worker is just finishing.
+A job is stored as its own encoding, so its tag and its fields must never change, nor gain another.
+Its `nonce` keeps it apart from an equal job that a worker is just finishing.
 """
 
 from typing import TypeAlias
@@ -15,6 +15,8 @@ from . import row_names
 
 REASSESSMENTS = "reassessments"
 CLAIM = 10 * SECOND  # how long a worker has a job, before another may take it
+
+_NONCE_BYTES, _PART = 8, b"+"
 
 
 class Address(Struct, frozen=True, array_like=True, gc=False):
@@ -70,7 +72,15 @@ class Erasure(_Job, frozen=True, tag="Erasure"):
 
     nonce: bytes
     receipt: Address | None = None
-    is_part: bool = False  # of a shared source's erasure, which collects its ids
+
+    def part_in(self, tenant: Key) -> "Erasure":
+        """Return one tenant's part of this erasure of a shared source, which collects its ids."""
+        return Erasure(tenant, self.nonce + _PART)
+
+    @property
+    def is_part(self) -> bool:
+        """Whether `part_in` made it."""
+        return self.nonce[_NONCE_BYTES:] == _PART
 
 
 class Send(_Job, frozen=True, tag="Send"):

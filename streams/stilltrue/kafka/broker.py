@@ -9,7 +9,7 @@ from stilltrue_resolver import RESULTS, Offsets, Outgoing, Unavailable, floor_ms
 from ..settings import Settings
 from ..tracing import Trace
 from . import topics
-from .cluster import END, Cluster
+from .cluster import Cluster
 from .producer import Message, Producer
 
 _CACHE_SECONDS = 5  # how long a topic is taken to exist, or its settings to be the same
@@ -60,11 +60,8 @@ class KafkaBroker:
         self._existing |= {unknown[name]: now + _CACHE_SECONDS for name in existing}
         return {unknown[name] for name in unknown.keys() - existing.keys()}
 
-    async def end_offsets(self, committed: bool = False) -> Offsets:
-        """Return the end of each input partition; with `committed`, before open transactions."""
-        if committed:
-            inputs = await self.cluster.topics(self.inputs)
-            return await self.cluster.offsets(inputs, END, committed=True)
+    async def end_offsets(self) -> Offsets:
+        """Return the end of each input partition, past any open transaction."""
         return await self.cluster.end_offsets(self.inputs)
 
     async def copies(self, now: times.Instant) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from aiokafka import errors
+from aiokafka.protocol.fetch import FetchRequest
 
 from stilltrue_resolver import Offsets, Unavailable, Unusable
 
@@ -19,10 +20,11 @@ from . import connection
 from .aiokafka_compat.clients import Client
 from .aiokafka_compat.list_offsets import offsets_request
 from .aiokafka_compat.metadata import NO_ID, Topic
-from .consumer import Positions
+from .consumer import Partition, Positions
 
 START, END = -2, -1  # in place of a time, as Kafka's protocol has them
 
+_FETCH_BYTES = 1_000_000
 _RETRY_SECONDS = 0.1
 _SETTLE_WITHIN = (
     connection.TIMEOUT - 3
@@ -98,6 +100,16 @@ class Cluster:
         """Return what `offsets` does, keyed as a consumer's positions are."""
         offsets = await self.offsets(topics, when, committed)
         return {(name, n): offsets[t.partition(n)] for name, t in topics.items() for n in t.leaders}
+
+    async def fetch(self, leader: int, partition: Partition, offset: int) -> bytes:
+        """Return some of a partition's batches from this offset on, committed or not."""
+        topic, number = partition
+        request = FetchRequest(0, 0, _FETCH_BYTES, 0, [(topic, [(number, offset, _FETCH_BYTES)])])
+        async with self._connection() as client:
+            ((_, ((_, error, *_, batches),)),) = (await client.send(leader, request)).topics
+            if error:
+                raise errors.for_code(error)(topic)
+        return bytes(batches)
 
     async def close(self) -> None:
         """Disconnect."""

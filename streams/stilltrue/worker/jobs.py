@@ -2,7 +2,8 @@
 
 After Redis has been rewound, a shard's jobs wait until it has caught up. It needs the input, so
 that no notice tells of a state long past, and the notices already sent, so that `sequence` goes on
-from them. A start or an outage may hide a rewind, so each is treated as one.
+from them. A start or an outage may hide a rewind, so each is treated as one. Erasures and the
+outbox go on meanwhile: they evaluate no status, and a full Redis would never catch up without them.
 """
 
 from collections.abc import Awaitable
@@ -15,6 +16,7 @@ from .. import metrics
 from ..kafka.broker import KafkaBroker
 from ..kafka.cluster import END
 from ..kafka.interval import Interval
+from .open_transactions import OpenTransactions
 from .priority import RequestPriority
 from .service import LoopService, log, wait_for
 
@@ -22,7 +24,7 @@ _IDLE = 0.1  # seconds between checks for deadlines, and for jobs that other wor
 
 
 class JobService(LoopService):
-    """Runs the due jobs of every shard that has caught up."""
+    """Runs the jobs that are due."""
 
     log_name = "drainer"
 
@@ -30,7 +32,8 @@ class JobService(LoopService):
         super().__init__()
         self._engine = engine
         self._kafka = kafka
-        self._runner = JobRunner(engine, kafka, self._spawn, priority.yield_to_requests, _report)
+        pause, lower = priority.yield_to_requests, OpenTransactions(kafka, engine.parser).lower
+        self._runner = JobRunner(engine, kafka, self._spawn, pause, _report, lower)
         self._guard = RewindGuard()
         self._stored: Fence | None = None  # Redis's offsets at the last step, if it succeeded
         self._required: Offsets = {}  # the end offsets at the last rewind
@@ -43,12 +46,12 @@ class JobService(LoopService):
         stored = await Fence.read(self._engine.store)
         if not before or stored.is_behind(before):
             self._required = await self._end_offsets()
-        shards = stored.shards_that_include(self._required)
-        if len(shards) < SHARDS and self._refresh_interval.is_due():
+        paused = set(range(SHARDS)).difference(stored.shards_that_include(self._required))
+        if paused and self._refresh_interval.is_due():
             ends = await self._end_offsets()  # a deleted topic would be waited for for ever
             self._required = {name: end for name, end in self._required.items() if name in ends}
         with suppress(Fenced):
-            if not await self._runner.round(shards, self._guard):
+            if not await self._runner.round(paused, self._guard):
                 await wait_for(self._engine.jobs_enqueued, _IDLE)
             self._stored = stored
 

@@ -1,26 +1,42 @@
-"""Finds the erases that wait in Kafka while writes are not being applied, as when Redis is full.
+"""Applies the erases that wait in Kafka behind other input, ahead of their turn.
 
-A tenant's `eventual` requests then wait for its erases, and so do not serve text that is erased.
-Any worker may answer for any tenant, so each one reads all the waiting input for itself.
+That happens while Redis is full, behind an open transaction, and in a long backlog. The order of
+messages does not matter, so it is safe, and the receipt is sent when the erase's own turn comes.
+
+If an erase cannot be applied either, its tenant's `eventual` requests wait for it, and so do not
+serve text that is erased. Any worker may answer for any tenant, so each reads for itself.
 """
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from time import monotonic
 
-from stilltrue_resolver import EVERY_TENANT, Key, Offsets, Unavailable, attempts, shard_of
+from msgspec.structs import replace
+
+from stilltrue_resolver import (
+    EVERY_TENANT,
+    Key,
+    Offsets,
+    Unavailable,
+    attempts,
+    overdraft,
+    shard_of,
+)
 from stilltrue_resolver.engine import Engine, Fence, includes
 
 from ..kafka.broker import KafkaBroker
 from ..kafka.cluster import END, START
-from ..kafka.consumer import Consumer, Partition, PositionLost, Positions
+from ..kafka.consumer import Consumer, Partition, PositionLost, Positions, Record
 from ..kafka.dead_letters import as_first_sent
+from ..kafka.lookahead import Lookahead
 from .service import LoopService
 from .state import decode
 
 _CHECK_INTERVAL = 0.5  # seconds
 _STALLED_CHECKS = 10  # for one partition while others move, since a backlog is read in turns
 _BATCH = 1_000
+_MAX_AHEAD = 10_000  # erases, since each takes a little room in a Redis that may have none
 
 
 class UnappliedErases(LoopService):
@@ -30,11 +46,13 @@ class UnappliedErases(LoopService):
 
     def __init__(self, engine: Engine, kafka: KafkaBroker) -> None:
         super().__init__()
-        self.by_tenant: dict[Key, Offsets] = {}  # the offsets just past the tenant's last erases
+        self.by_tenant: dict[Key, Offsets] = {}  # just past its last erases that still wait
         self._engine = engine
         self._kafka = kafka
+        self._lookahead = Lookahead(kafka.cluster, kafka.inputs)
+        self._ahead = 0  # how many it has applied since the input stalled
         self._applied: Offsets = {}  # by every shard, at the last check
-        self._read: Offsets = {}  # how far the input has been searched
+        self._read: Offsets = {}  # how far the committed input has been searched
         self._checks: Counter[tuple[str, int]] = Counter()  # how often input waited at an offset
 
     def required(self, tenant: Key, minimum: Offsets) -> Offsets:
@@ -58,24 +76,33 @@ class UnappliedErases(LoopService):
     async def _check(self, is_stalled: bool = False) -> None:
         cluster = self._kafka.cluster
         topics = await cluster.topics(self._kafka.inputs)
-        ends = await cluster.positions(topics, END, committed=True)
-        names = {partition: topics[partition[0]].partition(partition[1]) for partition in ends}
+        ends = await cluster.offsets(topics, END)
         stored = await Fence.read(self._engine.store)
-        self._forget_applied(stored, set(names.values()))
-        applied = {name: stored.lowest(name) for name in names.values()}
-        waiting = [(name, applied[name]) for p, name in names.items() if applied[name] < ends[p]]
+        self._forget_applied(stored, set(ends))
+        applied = self._applied
+        waiting = [(name, at) for name, at in applied.items() if at < ends[name]]
         is_stalled |= bool(self._checks) and self._checks.keys() <= set(waiting)
         self._checks = Counter({position: self._checks[position] + 1 for position in waiting})
         if is_stalled or max(self._checks.values(), default=0) > _STALLED_CHECKS:
+            stable = await cluster.positions(topics, END, committed=True)
             oldest = await cluster.positions(topics, START)
+            names = {
+                partition: topics[partition[0]].partition(partition[1]) for partition in stable
+            }
             starts = {p: max(oldest[p], applied[n], self._read.get(n, 0)) for p, n in names.items()}
-            if unread := {p: start for p, start in starts.items() if start < ends[p]}:
-                await self._search(unread, ends, names)
+            if unread := {p: start for p, start in starts.items() if start < stable[p]}:
+                await self._search(unread, stable, names)
+            async for partition, name, is_transactional, records in self._lookahead.batches(ends):
+                self.active_at = monotonic()
+                if not is_transactional:
+                    await self._apply_ahead(partition, name, list(records))
+        else:
+            self._ahead = 0
 
     async def _search(
         self, starts: Positions, ends: Positions, names: dict[Partition, str]
     ) -> None:
-        """Note the erases between these offsets."""
+        """Apply the committed erases between these offsets."""
         consumer = Consumer(self._kafka.settings)
         try:
             await consumer.start_at(starts)
@@ -86,15 +113,27 @@ class UnappliedErases(LoopService):
             ):
                 for partition, records in (await consumer.poll(_BATCH)).items():
                     self.active_at = monotonic()
-                    found = decode.erases_in(partition, as_first_sent(records), self._engine.parser)
-                    for tenant, offset in found:
-                        self.by_tenant.setdefault(tenant, {})[names[partition]] = offset + 1
+                    await self._apply_ahead(partition, names[partition], records)
                 self._read |= {names[p]: offset for p, offset in consumer.positions().items()}
                 await asyncio.sleep(0)
         except PositionLost:
             pass  # retention has moved on, and the next check starts from there
         finally:
             await consumer.close()
+
+    async def _apply_ahead(self, partition: Partition, name: str, records: list[Record]) -> None:
+        """Apply the erases among these records, or else have their tenants wait for them."""
+        parser = self._engine.parser
+        by_offset = {record.offset: record for record in as_first_sent(records)}
+        for tenant, offset in decode.erases_in(partition, list(by_offset.values()), parser):
+            self.active_at = monotonic()
+            self._ahead += 1
+            if self._ahead <= _MAX_AHEAD:
+                with suppress(Exception), overdraft.allowed():  # it is reported in its own turn
+                    (erase,), _ = decode.writes_in({partition: [by_offset[offset]]}, parser)
+                    await self._engine.apply([replace(erase, receipt=None)])
+                    continue
+            self.by_tenant.setdefault(tenant, {})[name] = offset + 1
 
     def _forget_applied(self, stored: Fence, existing: set[str]) -> None:
         lowest = {name: stored.lowest(name) for name in existing}
@@ -103,5 +142,6 @@ class UnappliedErases(LoopService):
             if includes(applied, {name: erases[name] for name in erases.keys() & existing}):
                 del self.by_tenant[tenant]
         if any(lowest.get(name, at) < at for name, at in self._applied.items()):
-            self._read.clear()  # Redis was rewound, so erases that were forgotten wait again
+            self._read.clear()  # Redis was rewound, so erases that were applied wait again
+            self._lookahead.read.clear()
         self._applied = lowest

@@ -4,11 +4,11 @@ An erasure waits until earlier input has been applied, redacts what its queue na
 of a tenant that is erased whole, and at last sends its receipt. Each step is planned here, where
 I/O is possible, and then committed by a rule.
 
-Only a receipt waits for an open Kafka transaction. A second erasure removes the text meanwhile.
+If the wait lasts, as on a full store, an early erasure removes the text meanwhile.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from ...state.transaction import Loading, Transaction
 from ...store import budget
 from ...store.protocol import Group, Offsets
 from ...values import times
-from ...values.ids import EVERY_TENANT
+from ...values.ids import EVERY_TENANT, Key
 from .. import loader
 from ..broker import Broker
 from ..engine import Engine
@@ -36,8 +36,12 @@ BATCH = 64  # erasures that share their reads and their commit
 
 _VERSIONS_PER_STEP = 256  # shared among a batch
 _POLL_INTERVAL = 50 * times.MILLISECOND  # while an erasure waits for earlier input
+_EARLY_AFTER = 10  # such polls
 _PURGE_INTERVAL = times.HOUR
 _PURGE_DURATION = times.HOUR  # allowed for the rewrite itself
+
+# Lowers end offsets, past input that is held back and has no message for a tenant.
+Lower = Callable[[Key, Offsets], Awaitable[Offsets]]
 
 # Makes a step's changes, and returns the new progress, or None if the erasure is over.
 _Action = Callable[[Transaction, Erasure, Progress], Loading[Progress | None]]
@@ -49,83 +53,78 @@ class _Step(NamedTuple):
     action: _Action
 
 
-async def advance(
-    engine: Engine, broker: Broker, shard: int, batch: list[Erasure], guard: RewindGuard
-) -> None:
-    """Plan and commit the next step of each erasure, with fewer versions if they are large."""
-    try:
-        with budget.limit(budget.BATCH_BYTES):
-            await _advance(engine, broker, shard, batch, guard, _VERSIONS_PER_STEP)
-    except budget.OverBudget:
-        await _advance(engine, broker, shard, batch, guard, _VERSIONS_PER_STEP // budget.PARTS)
+class Erasures:
+    """Plans and commits the steps of erasures."""
 
+    def __init__(self, engine: Engine, broker: Broker, lower: Lower | None) -> None:
+        self._engine = engine
+        self._broker = broker
+        self._lower = lower
 
-async def _advance(
-    engine: Engine,
-    broker: Broker,
-    shard: int,
-    batch: list[Erasure],
-    guard: RewindGuard,
-    versions: int,
-) -> None:
-    tasks = [Task(shard, job.tenant, partial(_read_state, job)) for job in batch]
-    await loader.run(engine.store, engine.clock, tasks, offsets=True)
-    end_offsets: dict[bool, Offsets] = {}  # this and `copies` are fetched once for the batch
-    copies = None
+    async def advance(self, shard: int, batch: list[Erasure], guard: RewindGuard) -> None:
+        """Take the next step of each erasure, with fewer versions if they are large."""
+        try:
+            with budget.limit(budget.BATCH_BYTES):
+                await self._advance(shard, batch, guard, _VERSIONS_PER_STEP)
+        except budget.OverBudget:
+            await self._advance(shard, batch, guard, _VERSIONS_PER_STEP // budget.PARTS)
 
-    async def ends(committed: bool) -> Offsets:
-        if committed not in end_offsets:
-            end_offsets[committed] = await broker.end_offsets(committed)
-        return end_offsets[committed]
+    async def _advance(
+        self, shard: int, batch: list[Erasure], guard: RewindGuard, versions: int
+    ) -> None:
+        engine = self._engine
+        tasks = [Task(shard, job.tenant, partial(_read_state, job)) for job in batch]
+        await loader.run(engine.store, engine.clock, tasks, offsets=True)
+        ends = copies = None  # each is fetched once for the batch
+        work: dict[ShardTenant, list[_Step]] = defaultdict(list)
+        for job, task in zip(batch, tasks, strict=True):
+            progress, has_queue = task.result
+            action: _Action
+            if progress and progress.end_offsets != {}:
+                ends = await self._broker.end_offsets() if ends is None else ends
+                action = partial(_wait, await self._awaited(job, progress, ends, task.offsets))
+            elif not progress or has_queue:
+                action = partial(_redact, max(8, versions // len(batch)))
+            elif progress.scan_cursor is not None:
+                scanned = await engine.store.scan_rows(job.tenant, progress.scan_cursor)
+                action = partial(_queue_rows, *scanned)
+            elif job.is_part:
+                action = partial(_set_progress, replace(progress, done=True))
+            elif job.tenant == EVERY_TENANT and shard != shared_erasures.LEADING_SHARD:
+                action = partial(_set_progress, None)
+            elif shared := progress.shared:
+                shared = await shared_erasures.advance(
+                    engine, job, shared, progress.is_early, guard
+                )
+                action = partial(_set_progress, replace(progress, shared=shared))
+            else:
+                if copies is None:
+                    copies = await _schedule_purge(engine, self._broker, batch, guard)
+                action = partial(_send_receipt, copies)
+            work[shard, job.tenant].append(_Step(job, progress, action))
+        await engine.transactor.run(
+            _run_steps, work, guard, lambda steps, _: [[step] for step in steps]
+        )
 
-    work: dict[ShardTenant, list[_Step]] = defaultdict(list)
-    for job, task in zip(batch, tasks, strict=True):
-        progress, has_queue = task.result
-        action: _Action
-        if progress and progress.end_offsets != {}:
-            # A part starts after its leader's wait, so what that waited for is committed by now.
-            after = _after_waiting(progress, await ends(committed=not job.receipt), task)
-            action = partial(_set_progress, after)
-            awaited = after.end_offsets if job.receipt and not after.redacted_ahead else None
-            if awaited and not includes(await ends(committed=True), awaited):
-                action = partial(_redact_ahead, after)
-        elif not progress or has_queue:
-            action = partial(_redact, max(8, versions // len(batch)))
-        elif progress.scan_cursor is not None:
-            action = partial(
-                _queue_rows, *await engine.store.scan_rows(job.tenant, progress.scan_cursor)
-            )
-        elif job.is_part:
-            action = partial(_set_progress, replace(progress, done=True))
-        elif job.tenant == EVERY_TENANT and shard != shared_erasures.LEADING_SHARD:
-            action = partial(_set_progress, None)
-        elif progress.shared:
-            shared = await shared_erasures.advance(engine, job, progress.shared, guard)
-            action = partial(_set_progress, replace(progress, shared=shared))
-        else:
-            if copies is None:
-                copies = await _schedule_purge(engine, broker, batch, guard)
-            action = partial(_send_receipt, copies)
-        work[shard, job.tenant].append(_Step(job, progress, action))
-    await engine.transactor.run(
-        _run_steps, work, guard, lambda steps, _: [[step] for step in steps]
-    )
+    async def _awaited(
+        self, job: Erasure, progress: Progress, current_ends: Offsets, applied: Offsets
+    ) -> Offsets:
+        """Return the offsets that an erasure still waits for, which are empty once applied.
+
+        It waits for all that was sent before it, on any partition. The receipt must list those
+        writes, and one of them may show that an edition is not covered after all.
+        """
+        ends = current_ends if progress.end_offsets is None else progress.end_offsets
+        ends = {partition: end for partition, end in ends.items() if partition in current_ends}
+        is_held_up = progress.step and not includes(applied, ends)
+        if is_held_up and self._lower and job.tenant != EVERY_TENANT:
+            ends = await self._lower(job.tenant, ends)
+        return {} if includes(applied, ends) else ends
 
 
 def _read_state(job: Erasure, tx: Transaction) -> Loading[tuple[Progress | None, bool]]:
     """Return an erasure's progress, and whether anything is in its queue."""
     return tx.load(lambda: (erasure.progress(tx, job), bool(erasure.queued(tx, job, 1))))
-
-
-def _after_waiting(progress: Progress, current_ends: Offsets, task: Task[Any]) -> Progress:
-    """Return the progress with the offsets still to wait for, which are empty once applied.
-
-    An erasure waits for all that was sent before it, on any partition. The receipt must list those
-    writes, and one of them may show that an edition is not covered after all.
-    """
-    ends = current_ends if progress.end_offsets is None else progress.end_offsets
-    ends = {partition: end for partition, end in ends.items() if partition in current_ends}
-    return replace(progress, end_offsets={} if includes(task.offsets, ends) else ends)
 
 
 def _run_steps(tx: Transaction, steps: list[_Step]) -> Loading[None]:
@@ -151,12 +150,14 @@ def _set_progress(after: Progress | None, *_: object) -> Loading[Progress | None
     return after
 
 
-def _redact_ahead(after: Progress, tx: Transaction, job: Erasure, _: Progress) -> Loading[Progress]:
-    return erasure.redact_ahead(tx, job, after)
+def _wait(awaited: Offsets, tx: Transaction, job: Erasure, progress: Progress) -> Loading[Progress]:
+    if awaited and progress.step == _EARLY_AFTER:
+        yield from erasure.begin_early(tx, job, progress)
+    return replace(progress, end_offsets=awaited)
 
 
 def _redact(limit: int, tx: Transaction, job: Erasure, progress: Progress) -> Loading[Progress]:
-    yield from erasure.step(tx, job, limit)
+    yield from erasure.step(tx, job, limit, progress.is_early)
     return progress
 
 

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
 
 from ...clock import floor_ms
+from ...errors import Full
 from ...rules.updates import notices, redaction
 from ...state import jobs, row_names
 from ...state.jobs import Deadline, Erasure, Expire, Fanout, Job, Matching, Purge, Reevaluate, Send
 from ...state.transaction import Loading, Transaction
-from ...store.protocol import SHARDS, Group
+from ...store import overdraft
+from ...store.protocol import SHARDS, Group, Lane
 from ...values.batches import batched
 from ...values.ids import Key
 from ...values.times import MILLISECOND, NEVER, Instant
@@ -38,6 +40,7 @@ class JobRunner:
 
     `spawn` starts work in the background; without it, a round waits for all its work. `pause` is
     awaited often, so that requests can run first. `report` hears of each job that is set aside.
+    `lower` spares an erasure the wait for input that is not its tenant's.
     """
 
     def __init__(
@@ -47,29 +50,38 @@ class JobRunner:
         spawn: Spawn | None = None,
         pause: Pause | None = None,
         report: Report | None = None,
+        lower: erasures.Lower | None = None,
     ) -> None:
         self._engine = engine
         self._broker = broker
         self._spawn = spawn
         self._scheduler = Scheduler(self._run_batch, spawn, pause)
+        self._erasures = erasures.Erasures(engine, broker, lower)
         self._failures = Failures(engine.store, engine.clock, report)
         self._transactor = Transactor(engine.store, engine.clock, self._scheduler.pause)
 
-    async def round(
-        self, shards: Iterable[int] = range(SHARDS), guard: RewindGuard | None = None
-    ) -> bool:
+    async def round(self, paused: Container[int] = (), guard: RewindGuard | None = None) -> bool:
         """Take each job that is due one step further, and return whether any is due or under way.
 
-        A step that runs long goes on beside later rounds. Without a guard, it makes its own.
+        Only urgent jobs run in the `paused` shards, and in all while the store is full. A step that
+        runs long goes on beside later rounds. Without a guard, it makes its own.
         """
         guard = guard or RewindGuard()
         guard.reset()
-        now_ms, busy = self._now_ms(), self._scheduler.busy()
-        lanes = {shard: busy.get(shard, []) for shard in shards}
-        claimed = await self._engine.store.claim(lanes, now_ms, now_ms + CLAIM_MS)
+        try:
+            claimed = await self._claim(paused)
+        except Full:
+            with overdraft.allowed():
+                claimed = await self._claim(range(SHARDS))
+            return await self._scheduler.run(claimed, guard)
         is_active = await self._scheduler.run(claimed, guard)
         await self._engine.matcher.start(self._failures.attempt, self._spawn)
         return is_active
+
+    async def _claim(self, paused: Container[int]) -> dict[int, list[bytes]]:
+        now_ms, busy = self._now_ms(), self._scheduler.busy()
+        lanes = {n: busy.get(n, []) + [Lane(None, False)] * (n in paused) for n in range(SHARDS)}
+        return await self._engine.store.claim(lanes, now_ms, now_ms + CLAIM_MS)
 
     async def _run_batch(self, batch: Batch, guard: RewindGuard) -> None:
         """Run a batch's jobs. Matching and purges may last for minutes, so they are handed on."""
@@ -88,7 +100,8 @@ class JobRunner:
                     await self._step(shard, list(map(jobs.decode, stored)), guard)
 
         if steps:
-            await self._failures.attempt(shard, steps, run, guard)
+            with overdraft.allowed() if batch.is_urgent else nullcontext():
+                await self._failures.attempt(shard, steps, run, guard)
         if purges:  # with a guard of its own, since a purge outlasts its batch
             guard = RewindGuard()
             purge = partial(self._purge, shard, guard)
@@ -98,7 +111,7 @@ class JobRunner:
     async def _step(self, shard: int, due: list[Job], guard: RewindGuard) -> None:
         await self._send(shard, _only(Send, due), guard)
         for batch in batched(_only(Erasure, due), erasures.BATCH):
-            await erasures.advance(self._engine, self._broker, shard, batch, guard)
+            await self._erasures.advance(shard, batch, guard)
         await self._expire(shard, _only(Expire, due), guard)
         await self._reevaluate(shard, due, guard)
 

@@ -26,7 +26,7 @@ LEADING_SHARD = 0
 
 
 async def advance(
-    engine: Engine, job: Erasure, shared: SharedProgress, guard: RewindGuard
+    engine: Engine, job: Erasure, shared: SharedProgress, is_early: bool, guard: RewindGuard
 ) -> SharedProgress | None:
     """Take one step, which is safe to repeat. Return the progress, or None once all is done."""
     if shared.parts:
@@ -40,7 +40,7 @@ async def advance(
         parts = await _dependent_tenants(engine, shared.shard, tenants, shared.sources)
         shared = replace(shared, shard=shared.shard + (cursor is None), cursor=cursor or b"")
     work = {part: list(shared.sources) for part in parts}
-    await engine.transactor.run(partial(_start_part, job), work, guard)
+    await engine.transactor.run(partial(_start_part, job, is_early), work, guard)
     return replace(shared, parts=tuple(parts))
 
 
@@ -72,19 +72,17 @@ async def _collect(
     return tuple(part for part, (progress, _) in states.items() if progress)
 
 
-def _part_of(job: Erasure, tx: Transaction) -> Erasure:
-    return Erasure(tx.tenant, job.nonce + b"+", is_part=True)
-
-
-def _start_part(job: Erasure, tx: Transaction, sources: list[bytes]) -> Loading[None]:
-    part = _part_of(job, tx)
+def _start_part(
+    job: Erasure, is_early: bool, tx: Transaction, sources: list[bytes]
+) -> Loading[None]:
+    part = job.part_in(tx.tenant)
     if (yield from tx.load(lambda: erasure.progress(tx, part))) is None:
-        erasure.start(tx, part, sources)
+        erasure.start(tx, part, sources, is_early)
 
 
 def _read_part(job: Erasure, tx: Transaction) -> Loading[tuple[Progress | None, list[bytes]]]:
     """Return a part's progress, and a page of the ids that it has erased."""
-    part = _part_of(job, tx)
+    part = job.part_in(tx.tenant)
     ids = IndexRange(erasure.marks(part), b"", receipts.PAGE)
     return tx.load(lambda: (erasure.progress(tx, part), tx.page(ids)))
 
@@ -97,7 +95,7 @@ def _add_to_leader(job: Erasure, tx: Transaction, ids: list[bytes]) -> Loading[N
 
 def _remove_from_part(job: Erasure, tx: Transaction, ids: list[bytes]) -> Loading[None]:
     """Remove the ids that the leader has collected, and the part itself after its last page."""
-    part = _part_of(job, tx)
+    part = job.part_in(tx.tenant)
     yield from tx.load(lambda: erasure.progress(tx, part))
     for id in ids:
         tx.unindex(erasure.marks(part), id)

@@ -83,6 +83,14 @@ class Lineage:
         """Return whether an erase reaches an edition through a premise."""
         return bool(self._erases) and any(self._passed_on(p, edition) for p in pins_of(edition))
 
+    def is_drawn_for_good(self, edition: Version) -> bool:
+        """Return whether an erase reaches an edition, whatever input is still on its way.
+
+        One that was written after the erase may have read a later write, which has yet to arrive.
+        """
+        erases = (erase for pin in pins_of(edition) for erase in self._passed_on(pin, edition))
+        return any(erase == _SOME_ERASE or tombstones.covers(erase, edition) for erase in erases)
+
     def is_unsure(self, edition: Version) -> bool:
         """Return whether the limit cut the trace of this edition short."""
         return bool(self._unsure) and not self._unsure.isdisjoint(pins_of(edition))

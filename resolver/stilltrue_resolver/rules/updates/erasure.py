@@ -11,7 +11,6 @@ from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from ...state import row_names
 from ...state.jobs import Address, Erasure
@@ -48,7 +47,7 @@ class Progress(Struct, frozen=True, array_like=True, gc=False):
     pages: int = 0  # of the receipt, sent so far
     shared: SharedProgress | None = None
     done: bool = False  # a part has finished, and its ids wait to be collected
-    redacted_ahead: bool = False  # see `redact_ahead`
+    is_early: bool = False  # see `begin_early`
 
 
 class Visit(Struct, frozen=True, array_like=True, gc=False):
@@ -72,22 +71,28 @@ def begin(tx: Transaction, roots: Iterable[bytes], receipt: Address | None = Non
     start(tx, Erasure(tx.tenant, tx.nonce(), receipt), roots)
 
 
-def start(tx: Transaction, job: Erasure, roots: Iterable[bytes]) -> None:
+def start(tx: Transaction, job: Erasure, roots: Iterable[bytes], is_early: bool = False) -> None:
     """Enqueue this erasure job, starting from these rows."""
     roots = tuple(set(roots))
     shared = SharedProgress(roots) if tx.tenant == EVERY_TENANT and not job.is_part else None
     scan_cursor = b"" if row_names.TENANT in roots else None
-    tx.save(progress_name(job), Progress(scan_cursor=scan_cursor, shared=shared))
+    awaited: dict[str, int] | None = {} if is_early else None
+    tx.save(progress_name(job), Progress(0, awaited, scan_cursor, shared=shared, is_early=is_early))
     add_roots(tx, job, roots)
     tx.enqueue(job)
 
 
-def redact_ahead(tx: Transaction, job: Erasure, progress: Progress) -> Loading[Progress]:
-    """Start an erasure of the same rows without a receipt, for a job whose receipt must wait."""
+def begin_early(tx: Transaction, job: Erasure, progress: Progress) -> Loading[None]:
+    """Enqueue an early erasure of the rows of a job that is held up.
+
+    That waits for no input and sends no receipt. It redacts only what no input can show to be
+    spared, and leaves the rest to the job.
+    """
     visits = yield from tx.load(lambda: list(tx.walk(_queue(job), b"")))
     roots = [_decode_visit(visit).name for visit in visits]
-    begin(tx, roots if progress.scan_cursor is None else [*roots, row_names.TENANT])
-    return replace(progress, redacted_ahead=True)
+    if progress.scan_cursor is not None:
+        roots.append(row_names.TENANT)
+    start(tx, Erasure(tx.tenant, tx.nonce()), roots, is_early=True)
 
 
 def progress_name(job: Erasure) -> bytes:
@@ -119,7 +124,7 @@ def queued(tx: Transaction, job: Erasure, size: int) -> list[bytes]:
     return tx.page(IndexRange(_queue(job), b"", size))
 
 
-def step(tx: Transaction, job: Erasure, size: int) -> Loading[None]:
+def step(tx: Transaction, job: Erasure, size: int, is_early: bool) -> Loading[None]:
     """Take the next visits of one depth, and redact what is erased among about `size` versions."""
     visits = list(map(_decode_visit, (yield from tx.load(lambda: queued(tx, job, size)))))
     depth = visits[0].depth if visits else 0
@@ -140,9 +145,10 @@ def step(tx: Transaction, job: Erasure, size: int) -> Loading[None]:
     for visit, (_, rest) in zip(visits, pages, strict=True):
         _advance(tx, job, visit, rest)
     _mark_chunks(tx, job, {visit.name for visit in visits if depth}, versions)
+    is_drawn = lineage.is_drawn_for_good if is_early else lineage.is_drawn_from_erased
     connections = []
     for (name, instant), was_marked in zip(refs, were_marked, strict=True):
-        copies = redaction.redact(tx, name, instant, lineage.is_drawn_from_erased)
+        copies = redaction.redact(tx, name, instant, is_drawn)
         erased = tuple(copy for copy in copies if copy.erased)
         if erased and not was_marked and name[:1] not in row_names.SOURCES:
             tx.index(_queue(job), _encode(Visit(depth + 1, name)))

@@ -5,6 +5,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import NamedTuple
 
+from .. import overdraft
 from .pipelines import Command
 
 
@@ -12,8 +13,20 @@ class Script:
     """One of the files in `lua/`."""
 
     def __init__(self, name: str) -> None:
-        self.source = files(__package__).joinpath("lua", f"{name}.lua").read_bytes()
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        source = files(__package__).joinpath("lua", f"{name}.lua").read_bytes()
+        # The second is for an overdraft. A script that has flags already only reads.
+        self._sources = source, source.replace(b"#!lua\n", b"#!lua flags=allow-oom\n", 1)
+        self._hashes = [sha1(s, usedforsecurity=False).hexdigest().encode() for s in self._sources]
+
+    @property
+    def source(self) -> bytes:
+        """The text to send for the current work."""
+        return self._sources[overdraft.is_allowed()]
+
+    @property
+    def sha(self) -> bytes:
+        """The hash by which Redis knows that text."""
+        return self._hashes[overdraft.is_allowed()]
 
 
 FOLLOW, COMMIT, CLAIM, SCAN = map(Script, ("follow", "commit", "claim", "scan"))

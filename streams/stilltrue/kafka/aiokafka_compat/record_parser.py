@@ -29,6 +29,13 @@ def install() -> None:
     fetcher.FetchResult.getall = _take_records
 
 
+def batches(fetched: bytes) -> Iterator[Any]:
+    """Yield the whole batches in what a broker returned for one partition."""
+    remaining = _Batches(fetched)
+    while remaining.has_next():
+        yield remaining.next_batch()
+
+
 async def _poll(self: Any, *args: Any, **options: Any) -> Any:
     _bytes_left.set(POLL_BYTES)
     return await _fetched_records(self, *args, **options)
