@@ -55,7 +55,7 @@ async def is_gone(redis_client, text):
 
 async def test_an_erase_makes_room_in_a_full_redis(cluster, redis_client):
     await cluster.start()
-    await cluster.send("writes", *(T | record(n, 1, "SECRET" * 2_000) for n in range(300)))
+    await cluster.send("writes", *(T | record(n, 1, "SECRET" * 6_000) for n in range(100)))
     await cluster.send("connections", T | connection("c", 1, on_record(0, 1), note="SECRET"))
     await cluster.quiet()
     cluster.workers[0].kill()  # so that the next one starts on a full Redis, and cannot catch up
@@ -68,7 +68,7 @@ async def test_an_erase_makes_room_in_a_full_redis(cluster, redis_client):
     assert result["withheld"] == [{"id": 0, "reason": "erased"}]
 
     receipt = await cluster.result("erase")
-    assert set(receipt["records"]) == {*range(300), "late"} and receipt["connections"] == ["c"]
+    assert set(receipt["records"]) == {*range(100), "late"} and receipt["connections"] == ["c"]
     assert await is_gone(redis_client, b"SECRET")
     assert not cluster.seen["dead-letters"]
 
