@@ -1,5 +1,6 @@
 """Runs the rules against a store: loads their rows, runs them, and commits what they decide."""
 
+from ..store import overdraft
 from .broker import Broker
 from .engine import Engine
 from .fence import Fence, includes
@@ -20,4 +21,5 @@ __all__ = [
     "NoticeRecovery",
     "RewindGuard",
     "includes",
+    "overdraft",
 ]

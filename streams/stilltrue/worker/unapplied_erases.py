@@ -14,16 +14,8 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from stilltrue_resolver import (
-    EVERY_TENANT,
-    Key,
-    Offsets,
-    Unavailable,
-    attempts,
-    overdraft,
-    shard_of,
-)
-from stilltrue_resolver.engine import Engine, Fence, includes
+from stilltrue_resolver import EVERY_TENANT, Key, Offsets, Unavailable, attempts, shard_of
+from stilltrue_resolver.engine import Engine, Fence, includes, overdraft
 
 from ..kafka.broker import KafkaBroker
 from ..kafka.cluster import END, START
