@@ -7,6 +7,8 @@ groups of a tenant's methods (records, connections, episodes and so on) share.
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from copy import copy
+from functools import partial
 from itertools import compress, starmap
 from time import monotonic
 from typing import Any, TypeVar
@@ -25,7 +27,7 @@ from stilltrue_resolver import (
     wall_clock,
 )
 
-from ..errors import BadSettings, Erased, InvalidMessage, NoAnswer, StillTrueError
+from ..errors import BadSettings, Behind, Erased, InvalidMessage, NoAnswer, StillTrueError
 from ..settings import Settings
 from .adapters.chunks import is_shared_chunk
 from .encoding import (
@@ -41,8 +43,9 @@ from .encoding import (
     without_none,
 )
 from .transport.base import Envelope, Transport
+from .transport.pacing import UNPACED, Pacer
 from .transport.thread import ThreadTransport
-from .types import Id, When
+from .types import FactHook, Id, When
 from .validation import dates, puts, rewrites
 from .validation.dates import date_of
 from .validation.erased import erased_puts, list_ids
@@ -77,11 +80,15 @@ class Session:
         self.timeout = timeout
         self.reply_to = reply_to
         self.parser = settings.parser()
+        self.fact_of: FactHook | None = None
+        self._pacer = Pacer()
         self._checks_resume_at = 0.0
 
     def with_transport(self, transport: Transport) -> "Session":
         """Return a session with the same settings that uses another transport."""
-        return Session(self.settings, transport, self.timeout, self.reply_to)
+        session = copy(self)
+        session.transport = transport
+        return session
 
     def encode_write(self, topic: str, message: Json, *, allow_ahead: bool = False) -> Envelope:
         """Validate and encode a write. Unless `allow_ahead`, refuse one dated in the future."""
@@ -106,6 +113,18 @@ class Session:
                     raise
                 envelopes.append(self.encode_write(topic, message, allow_ahead=True))
         return envelopes
+
+    async def send(self, envelopes: list[Envelope]) -> None:
+        """Send writes. Many go only as fast as the workers apply them, so as to hold up nobody."""
+
+        async def send_paced(transport: Transport) -> None:
+            caught_up = partial(self._caught_up, self.with_transport(transport))
+            await self._pacer.send(envelopes, transport.send, caught_up)
+
+        if len(envelopes) > UNPACED:
+            await self.on_event_loop(send_paced)
+        elif envelopes:
+            await self.transport.send(envelopes)
 
     async def ask(self, tenant: Id, request: Json) -> Json:
         """Send a request, and return its result or raise its error."""
@@ -148,9 +167,29 @@ class Session:
             return await self.transport.call(call)
         return await call(self.transport)
 
+    async def _caught_up(self, session: "Session", tenant: Id) -> bool:
+        """Wait until the workers have applied all that was sent. Return False on giving up.
+
+        Workers that are behind get the client's timeout, and silent ones that of `try_asking`.
+        """
+        timeout, started = min(self.timeout, _CHECK_TIMEOUT), monotonic()
+        while monotonic() >= self._checks_resume_at:
+            try:
+                await session._ask(tenant, {"op": "check", "connection_ids": []}, timeout, grace=1)
+            except (NoAnswer, BadSettings, InvalidMessage) as error:
+                if isinstance(error, Behind) and monotonic() - started < self.timeout:
+                    log.warning("Waiting for the workers to catch up before sending more.")
+                else:
+                    self._pause_checks(error)
+            else:
+                return True
+        return False
+
     def _pause_checks(self, error: StillTrueError) -> None:
         if monotonic() >= self._checks_resume_at:
-            log.warning("For a minute, writes are not checked against what is stored: %s", error)
+            log.warning(
+                "For a minute, writes are not checked against what is stored, nor paced: %s", error
+            )
         self._checks_resume_at = monotonic() + 60
 
     async def _follows_stored_version(self, topic: str, message: Json) -> bool:
@@ -212,8 +251,8 @@ class TenantSession:
 
     async def send(self, topic: str, messages: Iterable[Json]) -> None:
         """Send the writes, or none of them if one is invalid."""
-        if envelopes := await self.shared.encode_writes(topic, map(self.with_tenant, messages)):
-            await self.shared.transport.send(envelopes)
+        envelopes = await self.shared.encode_writes(topic, map(self.with_tenant, messages))
+        await self.shared.send(envelopes)
 
     async def send_op(self, topic: str, op: str, at: When | None, **fields: Any) -> None:
         """Send one write other than a put, with the fields that are not None."""
@@ -248,8 +287,7 @@ class TenantSession:
         if rewritten := [put for put in outgoing.values() if may_rewrite or put.get("valid_from")]:
             retractions = await rewrites.retractions(self.shared, rewritten)
             envelopes += await self.shared.encode_writes(topic, map(self.with_tenant, retractions))
-        if envelopes:
-            await self.shared.transport.send(envelopes)
+        await self.shared.send(envelopes)
         return dated
 
     async def erase(self, topic: str, target: Json, wait: float) -> Receipt:

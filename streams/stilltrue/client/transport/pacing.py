@@ -1,0 +1,82 @@
+"""Sends a bulk load no faster than the workers apply it.
+
+A strong request waits for every earlier write of every tenant, so a backlog delays everyone. A load
+therefore goes in slices, and a strong request follows each. Its result shows that the slice has
+been applied, and the time that it took sets the size of the next slice.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from math import inf
+
+from stilltrue_resolver import EVERY_TENANT
+
+from .base import Envelope
+
+UNPACED = 100  # so many writes are sent at once, without waiting for the workers
+
+_TARGET_LAG = 0.02  # seconds of work that a load leaves waiting
+_IN_FLIGHT = 2  # slices, so that the workers have the next one when they finish
+_WRITE_BYTES = 1_000  # a write is about as much work as this many more bytes in it
+_SMALLEST, _LARGEST = UNPACED * _WRITE_BYTES, 20_000 * _WRITE_BYTES
+
+
+class Pacer:
+    """Sizes the slices of one client's loads, and remembers the size from one to the next."""
+
+    def __init__(self) -> None:
+        self._slice_work: float = _SMALLEST  # as `_work` counts it
+        self._quickest = inf  # seconds from sending a slice to its result, with nothing in the way
+
+    async def send(
+        self,
+        envelopes: list[Envelope],
+        send: Callable[[list[Envelope]], Awaitable[None]],
+        caught_up: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        """Send the writes in order, and return once the last is sent.
+
+        `caught_up(tenant)` waits for all that was sent so far, and returns False if it gave up.
+        """
+        clock = asyncio.get_running_loop().time
+        keys = (envelope.key.decode() for envelope in envelopes)
+        tenant = next((key for key in keys if key != EVERY_TENANT), None)  # one that may be asked
+        if tenant is None or not await caught_up(tenant):  # with the end of the previous load
+            return await send(envelopes)
+
+        async def confirm(work: int, sent_at: float) -> None:
+            if await caught_up(tenant):
+                self._adjust(work, clock() - sent_at)
+
+        unsent, confirmations = deque(envelopes), deque[asyncio.Task[None]]()
+        try:
+            while unsent:
+                if len(confirmations) == _IN_FLIGHT:
+                    await confirmations.popleft()
+                writes, sent_at = self._take_slice(unsent), clock()
+                await send(writes)
+                if unsent:
+                    work = sum(map(_work, writes))
+                    confirmations.append(asyncio.create_task(confirm(work, sent_at)))
+            await asyncio.gather(*confirmations)
+        finally:
+            for confirmation in confirmations:
+                confirmation.cancel()
+
+    def _take_slice(self, unsent: deque[Envelope]) -> list[Envelope]:
+        writes, work = [], 0
+        while unsent and work < self._slice_work:
+            writes.append(unsent.popleft())
+            work += _work(writes[-1])
+        return writes
+
+    def _adjust(self, work: int, seconds: float) -> None:
+        """Scale the slices toward the target lag. The network's own delay is no lag."""
+        self._quickest = min(self._quickest, seconds)
+        factor = _TARGET_LAG / max(seconds - self._quickest, _TARGET_LAG / 1.5)
+        self._slice_work = min(max(work * factor, _SMALLEST), _LARGEST)
+
+
+def _work(envelope: Envelope) -> int:
+    return _WRITE_BYTES + len(envelope.value)

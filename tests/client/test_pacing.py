@@ -1,0 +1,115 @@
+"""A bulk load leaves little work waiting, and still keeps the workers busy."""
+
+import asyncio
+import selectors
+
+import pytest
+
+from stilltrue import AsyncStillTrue
+from stilltrue.client.transport.base import Envelope
+from stilltrue.client.transport.pacing import UNPACED, Pacer
+
+
+class SimulatedTimeLoop(asyncio.SelectorEventLoop):
+    """An event loop whose clock jumps to its next timer."""
+
+    def __init__(self):
+        self.now, selector = 0.0, selectors.DefaultSelector()
+        selector.select = self.skip
+        super().__init__(selector)
+
+    def time(self):
+        return self.now
+
+    def skip(self, seconds):
+        self.now += seconds
+        return []
+
+
+class Workers:
+    """Apply writes at a fixed rate, across a network with a fixed delay."""
+
+    def __init__(self, rate, delay):
+        self.rate, self.delay = rate, delay
+        self.received, self.done_at, self.longest_lag = [], 0, 0
+
+    async def send(self, envelopes):
+        await asyncio.sleep(self.delay)
+        now = asyncio.get_running_loop().time()
+        self.received += envelopes
+        self.done_at = max(self.done_at, now) + len(envelopes) / self.rate
+        self.longest_lag = max(self.longest_lag, self.done_at - now)
+
+    async def caught_up(self, tenant):
+        assert tenant == "alice"
+        await asyncio.sleep(self.done_at - asyncio.get_running_loop().time())
+        await asyncio.sleep(self.delay)
+        return True
+
+
+@pytest.mark.parametrize("rate", [10_000, 100_000])
+@pytest.mark.parametrize("delay", [0.001, 0.005])
+def test_a_load_leaves_little_waiting_and_runs_near_the_full_rate(rate, delay):
+    load = [Envelope("changes", b"*", b"{}")]
+    load += [Envelope("writes", b"alice", b"%240d" % n) for n in range(rate)]
+    workers = Workers(rate, delay)
+    with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
+        runner.run(Pacer().send(load, workers.send, workers.caught_up))
+    assert workers.received == load
+    assert workers.longest_lag < 0.04
+    assert workers.done_at < 1.2  # the work takes one second
+
+
+def records(count):
+    return [{"id": n, "content": "x"} for n in range(count)]
+
+
+def record_calls(transport):
+    """Return a list that gets the size of each send, and `ask` for each request."""
+    calls, send, ask = [], transport.send, transport.ask
+    transport.send = lambda envelopes: calls.append(len(envelopes)) or send(envelopes)
+    transport.ask = lambda *arguments: calls.append("ask") or ask(*arguments)
+    return calls
+
+
+async def test_only_a_large_load_waits_for_the_workers(ast, tenant):
+    alice, calls = ast.tenant(tenant), record_calls(ast.session.transport)
+    await alice.remember_all(records(UNPACED))
+    assert calls == [UNPACED]
+    await alice.remember_all(records(500))
+    assert calls[1] == "ask"
+    assert 0 < calls[2] <= UNPACED
+    assert len(await alice.current(list(range(500)))) == 500
+
+
+@pytest.mark.kafka
+async def test_with_no_worker_a_load_says_so_once_and_is_sent(deployment, tenant, caplog):
+    async with AsyncStillTrue(deployment.kafka, prefix=deployment.prefix, timeout=0.1) as st:
+        transport, send = st.session.transport, st.session.transport.send
+        sent = []
+
+        async def lose_requests(envelopes):
+            if envelopes[0].topic != "recalls":
+                sent.append(len(envelopes))
+                await send(envelopes)
+
+        transport.send = lose_requests
+        await st.tenant(tenant).remember_all(records(300))
+        await st.tenant(tenant).remember_all(records(300))
+    assert sent == [300, 300]
+    assert caplog.text.count("nor paced: No answer") == 1
+
+
+async def test_a_load_waits_for_workers_that_are_behind_and_says_so(caplog):
+    async with AsyncStillTrue("memory://") as st:
+        transport, ask = st.session.transport, st.session.transport.ask
+        errors = [b'{"error":{"code":"behind","message":"Behind."}}'] * 2
+
+        async def behind_at_first(*arguments):
+            return [errors.pop()] if errors else await ask(*arguments)
+
+        transport.ask = behind_at_first
+        calls = record_calls(transport)
+        await st.tenant("alice").remember_all(records(300))
+    assert calls[:3] == ["ask"] * 3
+    assert "Waiting for the workers" in caplog.text
