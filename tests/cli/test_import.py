@@ -6,15 +6,20 @@ import json
 import pytest
 
 from stilltrue import InvalidMessage, StillTrue
-from stilltrue.cli.importing import Importer
 from stilltrue.cli.input import files
+from stilltrue.cli.input.importer import Importer
 from stilltrue.cli.input.mapping import RowMapper
+from stilltrue.cli.input.tables import Columns
 from stilltrue.client.adapters.fields import Fields
 from stilltrue_resolver import FactKey
 from tests.support.data import shared_file
 
 ROWS = [{"id": 1, "content": "Zoë\u2028[,]"}, {"id": 10**25, "content": "b"}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def rows_of(saved):
+    return files.InputFile(io.BytesIO(saved)).rows(Columns())
 
 
 @pytest.mark.parametrize(
@@ -31,16 +36,15 @@ LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(saved, starts):
-    entries = list(files.entries(io.BytesIO(saved)))
-    assert [(line, files.decode(entry)) for line, entry in entries] == list(
+    assert [(row.line, row.read()) for row in rows_of(saved)] == list(
         zip(starts, ROWS, strict=True)
     )
 
 
 def test_an_array_far_larger_than_one_read_keeps_its_rows_and_lines():
     rows = [{"id": n, "content": "x" * 9_000} for n in range(2_000)]
-    entries = files.entries(io.BytesIO(json.dumps(rows, indent=0).encode()))
-    assert [(line, files.decode(entry)["id"]) for line, entry in entries] == [
+    entries = rows_of(json.dumps(rows, indent=0).encode())
+    assert [(row.line, row.read()["id"]) for row in entries] == [
         (2 + 4 * n, n) for n in range(2_000)
     ]
 
@@ -51,7 +55,7 @@ def test_an_array_far_larger_than_one_read_keeps_its_rows_and_lines():
 )
 def test_a_broken_array_stops_at_its_line(saved, cause):
     with pytest.raises(InvalidMessage, match=cause):
-        list(files.entries(io.BytesIO(saved)))
+        list(rows_of(saved))
 
 
 async def test_bad_rows_are_named_by_line_and_the_rest_are_stored(cli, deployment, tenant):
@@ -80,7 +84,9 @@ async def test_a_files_own_field_names_are_mapped_and_a_second_import_adds_nothi
     options = [word for flag, column in fields.items() for word in (f"--{flag}-field", column)]
     path = shared_file("data/congress/revisions.jsonl")
     for _ in range(2):
-        assert await cli("import", path, *options) == "Stored 18,761, refused 0.\n"
+        assert await cli("import", path, *options, "--only-mapped") == (
+            "Stored 18,761, refused 0.\nLeft out: commit. Keep a column with --data-field.\n"
+        )
 
     rows = [json.loads(line) for line in path.read_bytes().splitlines()]
     final = json.loads(shared_file("data/congress/expected-final.json").read_bytes())
@@ -102,9 +108,9 @@ async def test_a_misspelt_field_name_is_refused_not_ignored(deployment, tenant):
 @pytest.mark.parametrize(
     "saved", [b"id,content\n1,a\n", "id;text\r\n".encode("utf-16"), b"PK\x03\x04\x14\x00\x06\x00"]
 )
-def test_a_table_is_refused_as_a_whole(saved):
-    with pytest.raises(InvalidMessage, match="CSV or a spreadsheet"):
-        files.entries(io.BytesIO(saved))
+def test_commands_that_read_json_refuse_a_table(saved):
+    with pytest.raises(InvalidMessage, match="looks like a table"):
+        list(files.objects(io.BytesIO(saved)))
 
 
 @pytest.fixture
@@ -114,10 +120,11 @@ def run_import(capfd):
 
         def run(*rows, data_fields=(), **fields):
             fact_key, named = st.session.parser.fact_key, Fields(id="", **fields)
-            mapper = RowMapper(fact_key, "alice", named, None, list(data_fields))
-            importer = Importer(st, mapper, as_json=True)
-            importer.read(io.BytesIO("\n".join(map(json.dumps, rows)).encode()))
-            importer.report()
+            mapper = RowMapper(
+                fact_key=fact_key, tenant="alice", fields=named, data_fields=list(data_fields)
+            )
+            importer = Importer(st.session, mapper, as_json=True)
+            importer.store(rows_of("\n".join(map(json.dumps, rows)).encode()))
             return json.loads(capfd.readouterr().out), st.tenant("alice")
 
         yield run
@@ -190,6 +197,8 @@ async def test_rows_that_an_erase_covers_are_counted_and_named(cli):
     ("data_fields", "valid_until"), [([], "2025-06-01"), (["/metadata/valid_until"], None)]
 )
 def test_a_deadline_in_the_metadata_counts_unless_it_is_only_data(data_fields, valid_until):
-    mapper = RowMapper(FactKey("fact_id"), "t", Fields(id=""), None, data_fields)
-    write, _ = mapper.to_write({"id": 1, "metadata": {"valid_until": "2025-06-01"}})
+    mapper = RowMapper(
+        fact_key=FactKey("fact_id"), tenant="t", fields=Fields(id=""), data_fields=data_fields
+    )
+    (write,), _ = mapper.to_writes({"id": 1, "metadata": {"valid_until": "2025-06-01"}})
     assert write.get("valid_until") == valid_until

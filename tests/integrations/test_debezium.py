@@ -86,6 +86,16 @@ async def test_a_change_dated_before_its_snapshot_still_follows_it(changes):
     assert await changes.texts([1]) == {1: "new"}
 
 
+@pytest.mark.parametrize(("no", "yes"), [(False, True), (0, 1), (None, T * 1_000), (None, 19_000)])
+async def test_a_soft_delete_ends_its_record_until_the_row_is_restored(changes, no, yes):
+    await changes.change("r", {"id": 1, "text": "a", "gone": yes})
+    for id, values in (2, [no, yes]), (3, [no, yes, no]):
+        for op, gone in zip("cuu", values, strict=False):
+            await changes.change(op, {"id": id, "text": "a", "gone": gone})
+    assert (await changes.bridge({"deleted": "gone"})).refused == 0
+    assert await changes.texts([1, 2, 3]) == {3: "a"}
+
+
 async def test_a_tombstone_alone_deletes(changes):
     await changes.change("c", {"id": 1, "text": "a"})
     await changes.send(None, {"id": 1})

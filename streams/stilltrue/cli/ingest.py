@@ -47,6 +47,9 @@ def debezium(
     valid_from_field: Annotated[str | None, _column("Holds when it becomes true.")] = None,
     valid_until_field: Annotated[str | None, _column("Holds when it stops being true.")] = None,
     expires_field: Annotated[str | None, _column("Holds when its text is removed.")] = None,
+    deleted_field: Annotated[
+        str | None, _column("Holds true, or a time, in a row that was deleted.")
+    ] = None,
     metadata_field: Annotated[
         str | None, _column("Holds the metadata, as JSON.", show_default="the other columns")
     ] = None,
@@ -85,6 +88,7 @@ def debezium(
         tenant=tenant,
         id=id_field or [],
         id_prefix=id_prefix,
+        deleted=deleted_field,
         json=json_field or [],
         placeholder=placeholder,
     )

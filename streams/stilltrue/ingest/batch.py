@@ -133,12 +133,16 @@ class Batch:
     async def _put(self, change: Change, state: RowState) -> RowState:
         columns, event = self._columns, change.event
         row = columns.parse(event.row)
+        deletion = columns.soft_delete(row, from_ms(change.record.timestamp))
+        if deletion.is_deleted:
+            return self._delete(change, state)
         if unchanged := columns.unchanged(event.row):
             before = await self._previous_row(change, state)
             if missing := [name for name in unchanged if name not in before]:
                 raise Refused(f"`{missing[0]}` was left out as unchanged, and is not stored.")
             row |= {name: before[name] for name in unchanged}
-        record, target = columns.record(row, self._fact_key), columns.target(event, row)
+        record = deletion.scheduled(columns.record(row, self._fact_key))
+        target = columns.target(event, row)
         at, ids = max(self._written_at(change, row), state.last_date + 1), _id_fields(target)
         starts = NEVER
         if columns.has_valid_from(row):

@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stilltrue_resolver import FactKey, Json, Refused, key_of, normalize, tenant_of, times
+from stilltrue_resolver import FactKey, Instant, Json, Refused, key_of, normalize, tenant_of, times
 
 from ..client.adapters.fields import Fields, Parts, fact_value, find
 from ..client.validation.dates import DEADLINES, PUT_DATES
 from ..errors import BadSettings
 from .encodings import PLACEHOLDER, as_time, placeholders
 from .events import Event
+from .soft_deletes import SoftDelete, soft_delete
 
 Target = tuple[Any, Any]  # the tenant and id of the record that a row becomes
 
@@ -24,6 +25,7 @@ class Columns(Struct, kw_only=True, dict=True):
     tenant: str | None = None  # of every row, unless `fields` names a column
     id: list[str] = []  # the Kafka key's columns, if empty
     id_prefix: str = ""
+    deleted: str | None = None  # the column that marks a row as deleted
     json: list[str] = []  # columns whose text is JSON
     placeholder: str = PLACEHOLDER  # what Debezium sends for an unchanged large value
 
@@ -31,7 +33,7 @@ class Columns(Struct, kw_only=True, dict=True):
         if (self.tenant is None) == (self.fields.tenant is None):
             raise BadSettings("Give --tenant or --tenant-field, and only one.")
         fields = self.fields
-        named = [fields.content, fields.metadata, fields.updated_at, fields.tenant]
+        named = [fields.content, fields.metadata, fields.updated_at, fields.tenant, self.deleted]
         deadlines = [getattr(fields, name) for name in DEADLINES]
         self._named = [name for name in (*named, *deadlines, *fields.fact_names, *self.id) if name]
         self._dates = {fields.updated_at, *deadlines, *PUT_DATES, *DEADLINES} - {*self.id}
@@ -88,6 +90,11 @@ class Columns(Struct, kw_only=True, dict=True):
         record = self.fields.record(Parts(None, row), fact_key)
         undated = {name: value for name, value in row.items() if name not in PUT_DATES}
         return record | self.fields.dates(Parts(None, undated))
+
+    def soft_delete(self, row: Json, now: Instant) -> SoftDelete:
+        """Return what the row says about its own deletion, as of `now`."""
+        value = find(row, self.deleted)
+        return soft_delete(value if value == 1 else as_time(value), self.deleted or "", now)
 
     def date_column(self, event: Event, row: Json) -> str | None:
         """Return the column that dates the row, or None if the event's own time does.

@@ -1,101 +1,82 @@
-"""Reads JSON Lines or a JSON array a piece at a time, with the line number of each entry."""
+"""Tells which format a file has, and reads its rows one at a time."""
 
 import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 from typing import IO, Any, cast
 
-from msgspec import DecodeError
-from msgspec.json import Decoder
+import msgspec
 
-from stilltrue_resolver import Json, Refused, limits, raw_json
+from stilltrue_resolver import Json, Refused
 
-from ...errors import InvalidMessage
+from ...errors import BadSettings, InvalidMessage
+from . import delimited, json_rows
+from .rows import Row
+from .tables import Columns
 
-_OBJECT = Decoder(dict[str, Any])
-_BETWEEN = re.compile(r"[\s,]*")
-_CHUNK = 4 * limits.MESSAGE_BYTES  # room for an indented object that is within the limit
-_SPREADSHEETS = ("PK\x03\x04", b"\xd0\xcf\x11".decode(errors="surrogateescape"))  # xlsx, xls
-_IS_CSV_HEADER = re.compile(r"(?![#/\[])[^{},;\t]*[,;\t][^{}]*").fullmatch
-_decode_at = json.JSONDecoder().raw_decode
-
-
-def entries(file: IO[bytes]) -> Iterator[tuple[int, str]]:
-    """Return the line on which each entry starts, and its text. Refuse a CSV or a spreadsheet."""
-    text, line = _text(file), 1
-    while (first := text.readline(_CHUNK)).isspace():
-        line += 1
-    start = first.lstrip()
-    if start.startswith(_SPREADSHEETS) or _IS_CSV_HEADER(start.rstrip()):
-        raise InvalidMessage(
-            "The file looks like CSV or a spreadsheet. Save it as JSON Lines or a JSON array."
-        )
-    if start.startswith("[") or start.rstrip() == "{":
-        return _multiline_entries(text, start, line)
-    return _json_lines(text, first, line)
+_XLSX, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_SAMPLE = 4_096  # bytes from which the format is told
+_STARTS_AS_JSON = re.compile(r"\s*(.*[\r\n]\s*)?[\[{]|\s*$").match  # one bad line may come first
 
 
-def decode(entry: str) -> Json:
-    """Decode an entry, which must be a JSON object within a message's limits."""
-    return raw_json.decode(_OBJECT, raw_json.validate(entry.encode(errors="surrogateescape")))
+class InputFile:
+    """A user's file: JSON, JSON Lines, delimited text or a workbook."""
+
+    def __init__(self, file: IO[bytes], name: str = "", encoding: str | None = None) -> None:
+        self._bytes = io.BufferedReader(cast(io.RawIOBase, file))
+        start = self._bytes.peek(_SAMPLE)[:_SAMPLE]
+        if start.startswith(_XLS):
+            raise InvalidMessage("The file is an old or encrypted workbook. Save it as plain xlsx.")
+        self._encoding = encoding or json.detect_encoding(start)
+        try:
+            is_json = _STARTS_AS_JSON(start.decode(self._encoding, "replace"))
+        except LookupError:
+            raise BadSettings(f"--encoding takes a name such as cp1252: {encoding!r}.") from None
+        suffix = PurePath(name).suffix.lower()
+        self._is_workbook = start.startswith(_XLSX)
+        self.is_table = self._is_workbook or suffix in (".csv", ".tsv")
+        self.is_table |= not is_json and suffix not in (".json", ".jsonl", ".ndjson")
+
+    def rows(self, columns: Columns, sheet: str | None = None) -> Iterator[Row]:
+        """Yield every row. `columns` finds a table's header, and `sheet` names a workbook's."""
+        try:
+            if self._is_workbook:
+                from . import workbooks  # openpyxl is slow to import
+
+                yield from workbooks.rows(self._bytes, columns, sheet)
+            elif self.is_table:
+                yield from delimited.rows(self.text(), columns)
+            else:
+                yield from json_rows.rows(self.text())
+        except UnicodeError as error:
+            raise InvalidMessage(f"The file is not {self._encoding} text: {error}.") from None
+
+    def text(self) -> IO[str]:
+        """Return the file as text. Bytes that are not text are kept, to refuse only their row."""
+        return io.TextIOWrapper(self._bytes, self._encoding, "surrogateescape")
 
 
 def objects(file: IO[bytes], check: Callable[[Json], object] = bool) -> Iterator[Json]:
-    """Yield each entry, decoded. Raise with the line of one that is bad or fails `check`."""
-    for line, entry in entries(file):
+    """Yield a JSON file's objects. Raise with the line of one that is bad or fails `check`."""
+    for row in _json_file(file).rows(Columns()):
         try:
-            check(decoded := decode(entry))
+            check(fields := row.read())
         except (Refused, InvalidMessage) as refusal:
-            raise InvalidMessage(f"line {line}: {refusal}") from None
-        yield decoded
+            raise InvalidMessage(f"{row.place}: {refusal}") from None
+        yield fields
 
 
 def document(file: IO[bytes]) -> Json:
     """Decode a file that is one JSON object, of any size."""
     try:
-        return _OBJECT.decode(_text(file).read())
-    except (DecodeError, UnicodeError, RecursionError) as error:
+        return msgspec.json.decode(_json_file(file).text().read(), type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidMessage(f"The file must be one JSON object, in Unicode: {error}.") from None
 
 
-def _text(file: IO[bytes]) -> IO[str]:
-    raw = io.BufferedReader(cast(io.RawIOBase, file))
-    return io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "surrogateescape")
-
-
-def _json_lines(text: IO[str], entry: str, line: int) -> Iterator[tuple[int, str]]:
-    while entry:
-        if not entry.isspace():
-            yield line, entry.strip().removeprefix("\ufeff")  # a BOM, if files were joined
-        while not entry.endswith("\n") and (entry := text.readline(_CHUNK)):
-            pass  # skip the rest of a line that is far past the limit
-        entry, line = text.readline(_CHUNK), line + 1
-
-
-def _multiline_entries(text: IO[str], buffer: str, line: int) -> Iterator[tuple[int, str]]:
-    """Yield the entries of an array, or indented objects. A syntax error ends the file.
-
-    The standard library's decoder is used because it says where a value ends.
-    """
-    at, in_array = 0, False
-    while True:
-        if len(buffer) - at < _CHUNK and (more := text.read(2 * _CHUNK)):
-            buffer, at = buffer[at:] + more, 0
-        start = cast(re.Match[str], _BETWEEN.match(buffer, at)).end()
-        line += buffer.count("\n", at, start)
-        if start == len(buffer):
-            if in_array:
-                raise InvalidMessage(f"line {line}: The file ends before its array does.")
-            return
-        if buffer[start] == ("]" if in_array else "["):
-            at, in_array = start + 1, not in_array
-            continue
-        try:
-            _, at = _decode_at(buffer, start)
-        except (ValueError, RecursionError) as error:
-            where = line + buffer.count("\n", start, getattr(error, "pos", start))
-            cause = getattr(error, "msg", "it is too deep or too long")
-            raise InvalidMessage(f"line {where}: Not valid JSON ({cause}); stopped here.") from None
-        yield line, buffer[start:at]
-        line += buffer.count("\n", start, at)
+def _json_file(file: IO[bytes]) -> InputFile:
+    if (opened := InputFile(file)).is_table:
+        raise InvalidMessage("This command reads JSON, and the file looks like a table or text.")
+    return opened

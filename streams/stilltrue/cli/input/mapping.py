@@ -1,132 +1,263 @@
-"""Turns a row with a file's own field names into a write."""
+"""Turns a row with a file's own field names into writes."""
 
+import re
 from typing import Any
 from uuid import uuid4
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from stilltrue_resolver import FactKey, Json, Refused, digest, normalize, times
+from stilltrue_resolver import FactKey, Json, Refused, digest, normalize, times, wall_clock
 
 from ...client.adapters.fields import Fields, fact_value, find, has_field, instant
-from ...client.encoding import now
+from ...client.adapters.libraries import Mem0Memory
+from ...client.encoding import now, without_none
 from ...client.validation import puts
 from ...client.validation.dates import DEADLINES, PUT_DATES, first_present, metadata_deadlines
+from ...errors import BadSettings
+from ...ingest.soft_deletes import SoftDelete, soft_delete
+from .dates import NULLS, DateReader
+from .tables import Columns
 
-_YES, _NO = ("true", "yes", "1"), ("", "false", "no", "0")
-_USUAL_DELETED = ("deleted", "is_deleted", "isDeleted", "_deleted", "__deleted")
+_DATES = (*PUT_DATES, *DEADLINES, "at")
+_WRITE_FIELDS = ("op", "tenant", "id", "content", "fact_id", "fact", "grounds", *_DATES)
+_OBJECT_FIELDS = (
+    "metadata",
+    "source",
+    "everything",
+    "version",
+    "up_to_now",
+)  # which a cell cannot fill
+_USUAL_DELETED = (
+    "deleted",
+    "is_deleted",
+    "isDeleted",
+    "_deleted",
+    "__deleted",
+    "deleted_at",
+    "deletedAt",
+)
 _DATE_FLAGS = {
     "updated_at": "--time-field",
     "valid_from": "--valid-from-field",
     "valid_until": "--valid-until-field",
     "expires_at": "--expires-field",
 }
+_IS_CELL_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|#{3,})").fullmatch
+_IS_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d").fullmatch
+_NOT_TEXT = re.compile(r"[\udc80-\udcff]").search
 
 
-class RowMapper(Struct):
+class RowMapper(Struct, kw_only=True, dict=True):
     """Maps the rows of one file to writes, and refuses a row that would be misread.
 
-    Unlike a search hit, whose unnamed fields become its metadata, a row is a message already.
-    Only the fields that `fields` names are moved, and the others stay where they are.
+    A JSON row is a message already, so its other fields stay, unless `only_mapped` is set.
     """
 
     fact_key: FactKey
-    tenant: str | None  # of every row
     fields: Fields  # an empty `id` lets rows go without one
-    deleted: str | None  # the field that marks a row as a deletion
-    data_fields: list[str]  # fields that are only data, though their names suggest more
-    names: dict[str, str] = {}  # the file's name for each record field that `fields` names
-    unseen: set[str] = set()  # the optional fields that no row has had so far
+    tenant: str | None = None  # of every row
+    deleted: str | None = None  # the field that marks a row as a deletion
+    fact_columns: list[str] = []  # each is a fact of its own
+    data_fields: list[str] = []  # kept as data, whatever their names suggest
+    dates: DateReader = field(default_factory=DateReader)
+    is_table: bool = False
+    only_mapped: bool = False
 
     def __post_init__(self) -> None:
-        movable = ("tenant", "id", "content", *_DATE_FLAGS)
-        self.names = {field: column for field in movable if (column := getattr(self.fields, field))}
-        self.unseen = set(filter(None, [self.deleted, *map(self.names.get, DEADLINES)]))
+        if self.fact_columns and self.fields.content:
+            raise BadSettings("Give --fact-columns or --content-field, not both.")
+        self.only_mapped |= self.is_table or bool(self.fact_columns)
+        self._names = self.fields.names | ({"id": self.fields.id} if self.fields.id else {})
+        optional = [self.deleted, *map(self._names.get, DEADLINES)]
+        self.unseen = set(filter(None, optional))  # the optional fields that no row has had so far
+        self.unmapped: dict[str, None] = {}  # the fields that no option names, in order
+        named = [*self._names.values(), *self.fields.fact_names, *self.fact_columns, self.deleted]
+        self._mapped = dict.fromkeys(filter(None, named))
+        self._own = [*_WRITE_FIELDS, *(() if self.is_table else _OBJECT_FIELDS)]
+        if isinstance(spec := self.fact_key.spec, str):
+            self._own.append(spec)
+        if self.fact_columns:  # the row's own id and text belong to none of its facts
+            self._own = ["tenant", *_DATES]
 
-    def to_write(self, row: Json) -> tuple[Json, bool]:
-        """Return the row's write, and whether the row had a date of its own."""
+    def columns(self) -> Columns:
+        """Return the columns to look for in a table's header."""
+        return Columns([*self._mapped, *self.data_fields], [*_USUAL_DELETED, *self._own])
+
+    def to_writes(self, row: Json) -> tuple[list[Json], bool]:
+        """Return the row's writes, and whether the row had a date of its own."""
         self.unseen -= {name for name in self.unseen if has_field(row, name)}
-        deleted = self._is_deleted(row)
-        write = self._renamed(row, deleted)
+        if self.is_table:
+            self._refuse_spoiled_cells(row)
+        elif row.keys() >= {"id", "memory", "created_at"} and "content" not in row:
+            row = self._from_mem0(row)
+        deletion = self._soft_delete(row)
+        write = self._renamed(row, deletion.is_deleted)
         self._set_tenant(write)
         if write.get("op") not in (None, "put"):
-            return self._tombstone(write, row)
-        write = puts.with_metadata_date(puts.with_dates(write, self.data_fields), self.data_fields)
-        in_metadata = metadata_deadlines(write).items()
-        write |= {
-            name: at for name, at in in_metadata if f"/metadata/{name}" not in self.data_fields
-        }
-        write = self._with_fact(write, row)
-        self._refuse_misnamed_date(write)
-        is_dated = bool(first_present(write, PUT_DATES))
-        write = puts.dated(write)
-        return self._deletion(write) if deleted else {"id": self._id(write)} | write, is_dated
+            tombstone, is_dated = self._tombstone(write, row)
+            return [self._kept(tombstone, {})], is_dated
+        write = self._with_dates(write)
+        is_dated = puts.has_date(write)
+        write = puts.dated(deletion.scheduled(write))
+        records = (
+            self._facts(write, row, deletion) if self.fact_columns else [self._put(write, row)]
+        )
+        if deletion.is_deleted:
+            return [self._delete(record, deletion) for record in records], is_dated
+        return [{"id": self._id(record)} | record for record in records], is_dated
 
-    def _renamed(self, row: Json, deleted: bool) -> Json:
+    def in_own_names(self, error: str) -> str:
+        """Return an error about a write's field with the name that the file has for that field."""
+        return re.sub(r"^`(\w+)`", lambda name: f"`{self._names.get(name[1], name[1])}`", error)
+
+    def _refuse_spoiled_cells(self, row: Json) -> None:
+        """Refuse what a spreadsheet or a wrong encoding left in place of a value that is used."""
+        ids = self._names.get("id", "id"), self._names.get("tenant", "tenant")
+        for name in (*self._mapped, *self.data_fields, *self._own):
+            if (cell := row.get(name)) is None:
+                continue
+            if _NOT_TEXT(cell):
+                raise Refused(f"`{name}` is not UTF-8. Give --encoding, such as cp1252.")
+            if _IS_CELL_ERROR(cell):
+                raise Refused(f"`{name}` holds the spreadsheet error {cell}.")
+            if name in ids and _IS_ROUNDED(cell):
+                raise Refused(f"`{name}` is {cell}: a spreadsheet has rounded it. Save it as text.")
+
+    def _from_mem0(self, row: Json) -> Json:
+        """Return a memory that mem0 saved as a row with a record's fields."""
+        if self.tenant is None and "user_id" in row:
+            row = {"tenant": row["user_id"]} | row
+        if self._mapped or not isinstance(row.get("metadata") or {}, dict):
+            return row | {"content": row["memory"]}  # the options say how to read the rest
+        parts = Mem0Memory().parts(row)
+        parts = parts._replace(date=row.get("updated_at") or parts.date)
+        record = Fields().record(parts, self.fact_key) | Fields().dates(parts)
+        return without_none(tenant=row.get("tenant")) | record
+
+    def _soft_delete(self, row: Json) -> SoftDelete:
+        if self.deleted:
+            value = find(row, self.deleted)
+            return soft_delete(value, self.deleted, wall_clock(), self.dates.instant)
+        for name in _USUAL_DELETED:
+            if name in row and name not in self.data_fields and _may_mean_deleted(row[name]):
+                raise Refused(
+                    f"`{name}` is set, yet the row would be stored as current. Name it with "
+                    "--deleted-field, or with --data-field if it is only data."
+                )
+        return SoftDelete(False)
+
+    def _renamed(self, row: Json, is_deleted: bool) -> Json:
         """Return the row with the named fields under the names that a record has for them."""
-        optional = (*DEADLINES, "content") if deleted else DEADLINES
-        mapped = {
-            field: find(row, column) if field in optional else _field(row, column)
-            for field, column in self.names.items()
-        }
-        if "updated_at" in mapped and not first_present(mapped, PUT_DATES):
-            raise Refused(f"`{self.names['updated_at']}` is empty.")
-        for field in filter(mapped.__contains__, _DATE_FLAGS):
-            if first_present(mapped, (field,)):
-                instant(mapped[field], self.names[field])  # an error names the file's column
-            else:
-                del mapped[field]
-        used = {*self.names.values(), self.deleted}
-        return {name: value for name, value in row.items() if name not in used} | mapped
+        optional = (*DEADLINES, "content") if is_deleted else DEADLINES
+        for name, column in self._names.items():
+            if name not in optional:
+                _require(row, column)
+        moved = {*self._names.values(), self.deleted, *self.fact_columns}
+        if self.only_mapped:
+            moved.update(self.data_fields)
+        write = {name: value for name, value in row.items() if name not in moved}
+        if self.is_table:
+            write = without_none(**write)
+        write |= self.fields.named(row)
+        if self.fields.id:
+            write["id"] = find(row, self.fields.id)
+        self._read_dates(write)
+        if "updated_at" in self._names and not puts.has_date(write) and not is_deleted:
+            raise Refused(f"`{self._names['updated_at']}` is empty.")
+        return write
 
-    def _is_deleted(self, row: Json) -> bool:
-        if self.deleted is None:
-            for name in _USUAL_DELETED:
-                if name in row and name not in self.data_fields and _flag(row[name]) in _YES:
-                    raise Refused(
-                        f"`{name}` is true, yet the row would be stored as current. Name it with "
-                        "--deleted-field, or with --data-field if it is only data."
-                    )
-        flag = _flag(find(row, self.deleted))
-        if flag not in _YES + _NO:
-            raise Refused(f"`{self.deleted}` must be true or false.")
-        return flag in _YES
+    def _read_dates(self, write: Json) -> None:
+        for name in _DATES:
+            if name not in write or (name in self.data_fields and name not in self._names):
+                continue
+            if write[name] in NULLS:
+                del write[name]
+            elif name != "at" or write.get("op") or not puts.has_date(write):
+                write[name] = self.dates.read(write[name], self._names.get(name, name))
 
     def _set_tenant(self, write: Json) -> None:
         if self.tenant is None:
             if write.get("tenant") is None:
-                raise Refused("`tenant` is missing: give --tenant or --tenant-field.")
+                is_named = "tenant" in self._names
+                advice = "is empty." if is_named else "is missing: give --tenant or --tenant-field."
+                raise Refused(f"`tenant` {advice}")
         elif normalize(write.setdefault("tenant", self.tenant)) != normalize(self.tenant):
             raise Refused("`tenant` is not the one given with --tenant.")
 
-    def _with_fact(self, write: Json, row: Json) -> Json:
+    def _with_dates(self, write: Json) -> Json:
+        """Return the put with the dates that stand in `at` or in its metadata."""
+        dated = puts.with_metadata_date(puts.with_dates(write, self.data_fields), self.data_fields)
+        for name, at in metadata_deadlines(dated).items():
+            if f"/metadata/{name}" not in self.data_fields:
+                dated[name] = at
+        for name in (dated.keys() - write.keys()).intersection(_DATES):
+            dated[name] = self.dates.read(dated[name], name)
+        self._refuse_misnamed_date(dated)
+        return dated
+
+    def _put(self, write: Json, row: Json) -> Json:
         if not self.fields.fact:
-            return puts.with_fact(write, self.fact_key, self.data_fields)
-        value = self._mapped_fact(row)
+            return puts.with_fact(self._kept(write, row), self.fact_key, self.data_fields)
+        return self._with_fact(self._kept(write, row), self._named_fact(row))
+
+    def _facts(self, write: Json, row: Json, deletion: SoftDelete) -> list[Json]:
+        """Return a put for each of a wide row's facts that has a value, or is to be deleted."""
+        subject = [_require(row, name) for name in self.fields.fact_names]
+        for name, part in zip(self.fields.fact_names, subject, strict=True):
+            if not normalize(part):
+                raise Refused(f"`{name}` must say whose facts these are.")
+        shared, records = self._kept(write, row), []
+        for column in self.fact_columns:
+            if (content := find(row, column)) in (None, "") and not deletion.is_deleted:
+                _require(row, column)
+                continue
+            parts = [*subject, column]
+            fact = parts if isinstance(self.fact_key.spec, list) else _joined(parts)
+            record = self._with_fact(shared | {"content": content}, fact)
+            if self.fields.id:
+                record["id"] = normalize(write["id"]) and _joined([write["id"], column])
+            records.append(record)
+        return records
+
+    def _kept(self, write: Json, row: Json) -> Json:
+        """Return the write without the fields that nobody asked for, and note their names."""
+        others = write.keys() - self._own - self._names.keys()
+        self.unmapped |= {name: None for name in write if name in others and self._is_unasked(name)}
+        if not self.only_mapped:
+            return write
+        kept = {name: value for name, value in write.items() if name not in others}
+        data = without_none(**{name: find(row, name) for name in self.data_fields})
+        metadata = kept.get("metadata") or {}
+        return kept | {"metadata": metadata | data} if data and isinstance(metadata, dict) else kept
+
+    def _is_unasked(self, name: str) -> bool:
+        return name not in self._mapped and name not in self.data_fields
+
+    def _with_fact(self, write: Json, fact: Any) -> Json:
         metadata = write.get("metadata") or {}
-        if value is None or not isinstance(metadata, dict):
+        if fact is None or not isinstance(metadata, dict):
             return write
         moved = set(self.fields.fact_names) - {"id", "content", "tenant"}
         rest = {name: write[name] for name in write if name not in moved}
-        return rest | {"metadata": self.fact_key.placed(value, metadata)}
+        return rest | {"metadata": self.fact_key.placed(fact, metadata)}
 
-    def _mapped_fact(self, row: Json) -> Any:
-        return fact_value([_field(row, name) for name in self.fields.fact_names], self.fact_key)
+    def _named_fact(self, row: Json) -> Any:
+        return fact_value([_require(row, name) for name in self.fields.fact_names], self.fact_key)
 
     def _refuse_misnamed_date(self, write: Json) -> None:
-        unmapped = [field for field in _DATE_FLAGS if field not in self.names]
-        for field, meant in puts.misnamed_dates(write):
-            if meant in unmapped and field not in self.data_fields:
+        for name, meant in puts.misnamed_dates(write):
+            if meant not in self._names and self._is_unasked(name):
                 raise Refused(
-                    f"`{field}` looks like a date, and would have no effect. Name it with "
+                    f"`{name}` looks like a date, and would have no effect. Name it with "
                     f"{_DATE_FLAGS[meant]}, or with --data-field if it is only data."
                 )
 
     def _tombstone(self, write: Json, row: Json) -> tuple[Json, bool]:
         """Complete a row that is a delete, a retraction or an erase already."""
         if self.fields.fact and write.get("id") is None and not write.get("everything"):
-            write["fact_id"] = self._mapped_fact(row)
-        if field := first_present(write, ("at", *PUT_DATES)):
-            return write | {"at": write[field]}, True
+            write["fact_id"] = self._named_fact(row)
+        if name := first_present(write, ("at", *PUT_DATES)):
+            return write | {"at": write[name]}, True
         self._refuse_misnamed_date(write)
         if write["op"] == "erase":
             return write | {"at": now(), "up_to_now": True}, False
@@ -136,15 +267,18 @@ class RowMapper(Struct):
         metadata = write.get("metadata")
         return self.fact_key.value(metadata) if isinstance(metadata, dict) else None
 
-    def _deletion(self, write: Json) -> Json:
-        fact = self._fact(write)
-        by_fact = write.get("id") is None and fact is not None
-        target = {"fact_id": fact} if by_fact else {"id": write.get("id")}
-        at = write[times.date_field(write)]
-        return {"op": "delete", "tenant": write["tenant"], **target, "at": at}
+    def _delete(self, put: Json, deletion: SoftDelete) -> Json:
+        """Return a row's delete. It is dated no earlier than the row, so that it covers the row."""
+        fact = self._fact(put)
+        by_fact = put.get("id") is None and fact is not None
+        target = {"fact_id": fact} if by_fact else {"id": put.get("id")}
+        at = times.format(max(deletion.at, times.date_of(put)))
+        return {"op": "delete", "tenant": put["tenant"], **target, "at": at}
 
     def _id(self, write: Json) -> str:
         """Return an id for a row with none. A fact and its dates always give the same id."""
+        if self.is_table and write.get("content") is None:
+            raise Refused("`content` is empty, or no column is named for it with --content-field.")
         if "id" in write:
             return ""
         fact = self.fact_key.fact(self._fact(write))
@@ -155,15 +289,22 @@ class RowMapper(Struct):
                     "Name its fields, as with --content-field."
                 )
             return str(uuid4())
-        fields = filter(None, (first_present(write, names) for names in (PUT_DATES, DEADLINES[:1])))
-        return digest(fact + b"".join(instant(write[f], f).to_bytes(8) for f in fields)).hex()
+        names = filter(None, (first_present(write, names) for names in (PUT_DATES, DEADLINES[:1])))
+        return digest(fact + b"".join(instant(write[n], n).to_bytes(8) for n in names)).hex()
 
 
-def _flag(value: Any) -> str:
-    return "" if value is None else (normalize(value) or str(value)).strip().lower()
+def _may_mean_deleted(value: Any) -> bool:
+    try:
+        return soft_delete(value, "", wall_clock(), lambda *_: times.FIRST).is_deleted
+    except Refused:
+        return False
 
 
-def _field(row: Json, name: str) -> Any:
+def _joined(parts: list[Any]) -> str:
+    return "/".join(map(normalize, parts))
+
+
+def _require(row: Json, name: str) -> Any:
     if (value := find(row, name)) is None and name not in row:
         raise Refused(f"`{name}` is missing.")
     return value

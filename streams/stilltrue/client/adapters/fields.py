@@ -18,6 +18,7 @@ DATE, TENANT, SOURCE = "stilltrue_at", "stilltrue_tenant", "stilltrue_source"
 VALIDITY = {field: f"stilltrue_{field}" for field in ("valid_from", "valid_until", "expires_at")}
 STAMPS = DATE, TENANT, SOURCE, *VALIDITY.values()
 
+_NAMEABLE = ("tenant", "content", "updated_at", *VALIDITY)
 _USUAL_TEXT = ("content", "text", "page_content", "document", "data")
 
 
@@ -65,24 +66,33 @@ class Fields(Struct, frozen=True, kw_only=True):
         nested = "metadata" if isinstance(data.get("metadata"), dict) else None
         return replace(self, content=self.content or text, metadata=self.metadata or nested)
 
+    @property
+    def names(self) -> dict[str, str]:
+        """The row's own name for each of the tenant, the text and the dates that is named here."""
+        return {field: name for field in _NAMEABLE if (name := getattr(self, field))}
+
+    def named(self, data: Mapping[str, Any]) -> Json:
+        """Return the row's values for `names`, under the names that a record has for them."""
+        return {field: find(data, name) for field, name in self.names.items()}
+
     def record(self, parts: Parts, fact_key: FactKey) -> Json:
         """Return the hit as a record, with only the dates that are named here; see `dates`."""
         data, stamped = parts.data, self._metadata(parts.data)
         metadata, source = unstamped(stamped), _source(stamped.get(SOURCE))
         fact = self._fact(data, metadata, fact_key)
-        body = self._body(parts, metadata)
+        named = self.named(data)
+        body = self._body(parts, named.pop("content", parts.text), metadata)
         if source:  # keep a chunk's metadata apart: moving to another page is not a change
             body["annotations"] = body.pop("metadata", None)
         if parts.namespace and fact_key.fact(_json_value(fact)):
             body["fact_in_namespace"], fact = fact, namespaced(fact, parts.namespace)
         body["metadata"] = with_fact(body.get("metadata", {}), fact, fact_key)
-        dates = {field: find(data, getattr(self, field)) for field in ("updated_at", *VALIDITY)}
         return without_none(
-            tenant=find(data, self.tenant) if self.tenant else stamped.get(TENANT),
+            tenant=named.pop("tenant", stamped.get(TENANT)),
             id=parts.id,
             **body,
             source=source,
-            **dates | dict(parts.extra),
+            **named | dict(parts.extra),
         )
 
     def dates(self, parts: Parts) -> Json:
@@ -172,9 +182,8 @@ class Fields(Struct, frozen=True, kw_only=True):
             raise Refused(f"`{self.metadata}` must be an object, to serve as the metadata.")
         return dict(metadata)
 
-    def _body(self, parts: Parts, metadata: Json) -> Json:
+    def _body(self, parts: Parts, content: Any, metadata: Json) -> Json:
         data = parts.data
-        content = parts.text if self.content is None else find(data, self.content)
         if content is None and self.content is None:  # no text stands out, so all of it is the text
             return {"content": self._with_metadata(data, metadata) or None}
         rest = data.keys() - {self.content, self.metadata} if self.metadata else ()
