@@ -22,6 +22,7 @@ from ..values.ids import EVERY_TENANT
 from . import fast_path, loader
 from .fast_path import Answer
 from .fence import Fence, Move
+from .listing import Lister
 from .loader import ShardTenant, Task
 from .matching import EmbeddingModel, Matcher
 from .rewind import RewindGuard
@@ -51,6 +52,7 @@ class Engine:
         self.clock = clock
         self.offsets: list[Offsets] = [{} for _ in range(SHARDS)]  # as last seen, by shard
         self.transactor = Transactor(store, clock)
+        self._lister = Lister(store, parser, clock)
         self.jobs_enqueued = self.transactor.jobs_enqueued
         self.matcher = Matcher(store, clock, self.jobs_enqueued, model or EmbeddingModel())
 
@@ -141,6 +143,7 @@ class Engine:
             return result
 
         answers = await fast_path.answer(self.store, requests)
+        answers |= await self._lister.answer(requests)
         tasks: dict[int, Task[Outgoing]] = {}
         for position, request in enumerate(requests):
             if position not in answers:

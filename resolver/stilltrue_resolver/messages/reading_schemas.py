@@ -147,9 +147,15 @@ class Cursor(Struct, array_like=True):
 
 REQUESTS: dict[str, Any] = {
     "get": GetMessage,
+    "facts": FactsMessage,
     "editions": EditionsMessage,
+    "sources": SourcesMessage,
+    "tenants": TenantsMessage,
 }
 RESULT_TYPES: dict[str, type[Struct]] = {
     "get": CurrentRecord,
+    "facts": FactPage,
     "editions": EditionPage,
+    "sources": SourcePage,
+    "tenants": TenantPage,
 }

@@ -136,8 +136,10 @@ class Store(Protocol):
     async def scan_rows(self, tenant: str, cursor: bytes) -> tuple[list[bytes], bytes | None]:
         """Return some of a tenant's row names, and a cursor for the rest. A name may recur."""
 
-    async def scan_tenants(self, shard: int, cursor: bytes) -> tuple[list[str], bytes | None]:
-        """Return some of the tenants that have an index, and a cursor for the rest."""
+    async def scan_tenants(
+        self, shard: int, cursor: bytes, *, indexed: bool = True
+    ) -> tuple[list[str], bytes | None]:
+        """Return some of the tenants that have an index, or else rows, and a cursor for more."""
 
     async def set_format(self, format: str) -> None:
         """Record that rows of a later format may now be written."""

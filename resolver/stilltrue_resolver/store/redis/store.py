@@ -100,9 +100,11 @@ class RedisStore:
         shard = shard_of(tenant)
         return await self._scan(shard, self._keys[shard].rows(tenant), cursor)
 
-    async def scan_tenants(self, shard: int, cursor: bytes) -> tuple[list[str], bytes | None]:
-        """Return some of the tenants that have an index, and a cursor for the rest."""
-        prefix = self._keys[shard].index("")
+    async def scan_tenants(
+        self, shard: int, cursor: bytes, *, indexed: bool = True
+    ) -> tuple[list[str], bytes | None]:
+        """Return some of the tenants that have an index, or else rows, and a cursor for more."""
+        prefix = self._keys[shard].index("") if indexed else self._keys[shard].rows("")
         keys, rest = await self._scan(shard, self._keys[shard].offsets, cursor, prefix + b"*")
         return [key.removeprefix(prefix).decode() for key in keys], rest
 
