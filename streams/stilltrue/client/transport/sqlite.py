@@ -48,6 +48,10 @@ class SqliteTransport(EmbeddedTransport):
             await self.store.purge()
         return pages
 
+    async def run_jobs(self) -> None:
+        """Run jobs even if the caller is cancelled, or they would stay claimed for seconds."""
+        await asyncio.shield(super().run_jobs())
+
     async def copies(self, now: Instant) -> list[dict[str, Any]]:
         """List the file as a copy if it is too large to purge before the receipt is returned."""
         if await self.store.size() <= PURGED_AT_ONCE:
