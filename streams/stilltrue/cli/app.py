@@ -33,6 +33,7 @@ OnlyTenant = Annotated[str | None, typer.Option("--tenant", "-t", help="Only thi
 Limit = Annotated[int | None, typer.Option(min=1, help="At most this many.")]
 
 _SETTING_HELP = {
+    "address": "Where the data is: brokers, a worker's http:// URL, or sqlite:///FILE.",
     "kafka": "Brokers, as host:port with commas between.",
     "redis": "The URL of Redis.",
     "prefix": "Starts every topic, group and Redis key.",
@@ -64,26 +65,28 @@ def command(
     """Return a decorator that adds a command, with a flag for each setting in `flags`.
 
     The function's first parameter receives the `Settings`, or an open client if it is named `st`.
+    A client may have any address, so such a command also has `--address`.
     An expected error is printed as one line, and the process exits with 1.
     """
 
     def add(function: Callable[..., None]) -> None:
         first, *declared = inspect.signature(function).parameters.values()
+        all_flags = ("address", *flags) if first.name == "st" else flags
 
         @wraps(function)
         def run(**arguments: Any) -> None:
             try:
                 logs.quiet_drivers()
-                settings = {flag: arguments.pop(flag) for flag in flags}
+                settings = {flag: arguments.pop(flag) for flag in all_flags}
                 if first.name != "st":
                     return function(Settings.load(**settings), **arguments)
-                with StillTrue(settings.pop("kafka"), **settings) as st:
+                with StillTrue(**settings) as st:
                     return function(st, **arguments)
             except (StillTrueError, Refused, Unavailable, Unusable) as error:
                 print_error(f"error: {error}")
                 sys.exit(1)
 
-        parameters = [*declared, *map(_flag, flags)]
+        parameters = [*declared, *map(_flag, all_flags)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         within.command(name, rich_help_panel=panel)(run)
@@ -95,7 +98,7 @@ def _flag(setting: str) -> inspect.Parameter:
     """Return the parameter from which Typer makes a setting's flag."""
     option = typer.Option(
         help=f"{_SETTING_HELP[setting]} Or {variable(setting)}.",
-        show_default=str(getattr(Settings(), setting)),
+        show_default=str(getattr(Settings(), setting, "the brokers")),
         rich_help_panel="Settings",
     )
     kind = inspect.Parameter.KEYWORD_ONLY

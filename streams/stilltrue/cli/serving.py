@@ -1,4 +1,4 @@
-"""Commands that run a worker."""
+"""Commands that run a server."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from stilltrue_resolver import Unusable
 
 from .. import logs
+from ..client.address import SQLITE, sqlite_path
+from ..errors import BadSettings
 from ..local import LocalError, Stack, default_data_dir
 from ..local.ports import free_port, require_free
 from ..settings import Settings, variable
@@ -57,6 +59,12 @@ def demo(
 @command(_PANEL, flags=("prefix", "fact_key", "http"))
 def dev(
     settings: Settings,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            envvar=variable("address"), help="Serve this sqlite:///FILE, with no Kafka or Redis."
+        ),
+    ] = None,
     data: Annotated[
         Path | None, typer.Option(help="Where to keep the data.", show_default="your data folder")
     ] = None,
@@ -68,6 +76,10 @@ def dev(
     log_level: Level = "warning",
 ) -> None:
     """Run a Kafka, a Redis and a worker on this machine, until Ctrl-C."""
+    if address:
+        if data or accept_loss:
+            raise BadSettings("--data and --accept-loss are for Kafka and Redis, not --address.")
+        return _serve_file(settings, address, log_level)
     with Stack(data or default_data_dir(), kafka_port=kafka_port, redis_port=redis_port) as stack:
         kept = {name: getattr(settings, name) for name in _KEPT_BY_DEV}
         http = _free_http_address(settings.http)
@@ -126,6 +138,32 @@ def _free_http_address(setting: str) -> str:
             raise
         return str(address._replace(port=free_port()))
     return setting
+
+
+def _serve_file(settings: Settings, address: str, level: str) -> None:
+    """Serve the API and the console on a SQLite file, until stopped."""
+    import uvloop
+
+    from ..http.standalone import serve_file  # aiohttp is slow to import
+
+    if not (path := sqlite_path(address)):
+        raise BadSettings(
+            f"`dev` serves only a file, such as {SQLITE}memory.db. To run Kafka and Redis "
+            f"instead, leave out --address and {variable('address')}."
+        )
+    if settings.http == "off":
+        raise BadSettings(
+            "With --http off there is nothing to serve: clients open the file itself."
+        )
+    settings = replace(settings, http=_free_http_address(settings.http))
+
+    def announce() -> None:
+        output.say(f"stilltrue is ready, with its data in {path}. Ctrl-C stops it.")
+        output.say(f"  {variable('address')}={SQLITE}{path}")
+        output.say(f"The console and the HTTP API are at http://{settings.http}")
+
+    logs.configure(level)
+    uvloop.run(serve_file(settings, path, announce))
 
 
 def _serve(

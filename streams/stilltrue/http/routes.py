@@ -10,13 +10,13 @@ from aiohttp import web
 
 from stilltrue_resolver import Unavailable, raw_json
 
-from ..admin import Servers
+from ..settings import Settings
 from . import middleware, replies
 from .address import host_in, is_ip_address, is_loopback
 from .auth import Grant, Tokens
-from .handlers import recalls
+from .backends.base import Backend
+from .handlers import caller, recalls
 from .handlers.notices import NoticesHandler
-from .handlers.operating import OperatingHandlers
 from .handlers.writes import WritesHandler
 from .host import Host
 from .spec import asyncapi, openapi
@@ -33,11 +33,13 @@ _CONTENT_TYPES = {
 }
 
 
-def application(host: Host, servers: Servers, tokens: Tokens) -> web.Application:
+def application(
+    settings: Settings, host: Host, backend: Backend, tokens: Tokens
+) -> web.Application:
     """Return the aiohttp application, with every route."""
-    parser = servers.settings.parser()
-    writes, notices = WritesHandler(servers.kafka), NoticesHandler(servers.kafka)
-    operations, answer = OperatingHandlers(host, servers), partial(recalls.post, host, parser)
+    parser = settings.parser()
+    writes, notices = WritesHandler(parser, backend), NoticesHandler(backend)
+    operations, answer = backend.operations, partial(recalls.post, host, parser)
 
     def grant_of(request: web.Request) -> Grant:
         return tokens.grant(request.headers.get("Authorization", ""))
@@ -74,7 +76,7 @@ def application(host: Host, servers: Servers, tokens: Tokens) -> web.Application
             web.get("/v1/notices", authorized(notices.get), allow_head=False),
             web.get("/v1/dead-letters", authorized(operations.dead_letters)),
             web.get("/v1/overview", authorized(operations.overview)),
-            web.get("/v1/caller", authorized(operations.caller)),
+            web.get("/v1/caller", authorized(partial(caller.get, settings, backend.is_embedded))),
             web.get("/healthz", operations.health),
             web.get("/readyz", operations.readiness),
             web.get("/metrics", metrics),

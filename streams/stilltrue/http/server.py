@@ -12,6 +12,9 @@ from ..errors import BadSettings
 from ..settings import Settings, variable
 from .address import Address, is_loopback
 from .auth import SETTING, Tokens
+from .backends.base import Backend
+from .backends.kafka import KafkaBackend
+from .handlers.operating import OperatingHandlers
 from .host import Host
 from .routes import application
 
@@ -22,9 +25,12 @@ _SILENT = logging.Logger("aiohttp", logging.CRITICAL + 1)
 
 
 class HttpServer:
-    """A worker's HTTP server. Without tokens, it refuses any address but loopback."""
+    """The HTTP server. Without tokens, it refuses any address but loopback.
 
-    def __init__(self, settings: Settings, host: Host) -> None:
+    Without a `backend`, it uses the Kafka and Redis that the settings name.
+    """
+
+    def __init__(self, settings: Settings, host: Host, backend: Backend | None = None) -> None:
         self.address = Address.parse(settings.http)
         self.listening = False
         self._tokens = Tokens(settings.http_tokens)
@@ -35,6 +41,7 @@ class HttpServer:
             )
         self._settings = settings
         self._host = host
+        self._backend = backend
         self._resources = AsyncExitStack()
 
     async def listen(self, listener: socket) -> bool:
@@ -66,9 +73,11 @@ class HttpServer:
                 raise
 
     async def _open(self) -> web.AppRunner:
-        servers = await self._resources.enter_async_context(admin.connect(self._settings))
+        if not self._backend:
+            servers = await self._resources.enter_async_context(admin.connect(self._settings))
+            self._backend = KafkaBackend(servers, OperatingHandlers(self._host, servers))
         runner = web.AppRunner(
-            application(self._host, servers, self._tokens),
+            application(self._settings, self._host, self._backend, self._tokens),
             access_log=None,
             logger=_SILENT,
             handler_cancellation=True,

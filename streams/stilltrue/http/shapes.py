@@ -83,12 +83,16 @@ class Healthy(Struct):
     status: Literal["ok"]
 
 
-class Caller(Struct):
-    """What the token may access. `tenants` is null for all of them."""
+class Caller(Struct, omit_defaults=True):
+    """What the token may access. `tenants` is null for all of them.
+
+    `embedded` is true on a SQLite file, which has no overview and no dead letters.
+    """
 
     tenants: list[str] | None
     prefix: str
     fact_key: str | list[str]
+    embedded: bool = False
 
 
 class Overview(Struct):

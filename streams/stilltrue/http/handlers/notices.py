@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -14,11 +15,10 @@ from stilltrue_resolver import Key, Refused, Unavailable, Unusable
 
 from ...admin.mentions import tenant_in
 from ...client.transport.wire import HEARTBEAT
-from ...kafka.broker import KafkaBroker
 from ...kafka.cluster import END, START
-from ...kafka.consumer import Partition, Record
-from ...kafka.tail import Tail
+from ...kafka.consumer import Partition
 from ..auth import Grant
+from ..backends.base import Backend, NoticeTail
 from ..middleware import query_of
 from ..shapes import NoticesQuery
 from ..transfers import TRANSFERS
@@ -50,9 +50,9 @@ class Cursor(msgspec.Struct):
 class NoticesHandler:
     """Streams notices to HTTP clients. Setting `closing` ends every stream."""
 
-    def __init__(self, kafka: KafkaBroker) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.closing = False
-        self._kafka = kafka
+        self._backend = backend
         self._open_streams: Counter[Grant] = Counter()
 
     async def get(self, request: web.Request, grant: Grant) -> web.StreamResponse:
@@ -63,7 +63,7 @@ class NoticesHandler:
         cursor = Cursor.parse(last_id) if last_id else None
         if self._open_streams[grant] >= MAX_STREAMS:
             raise Unavailable(f"This token already has {MAX_STREAMS} streams open on this worker.")
-        tail = Tail(self._kafka.settings, self._kafka.cluster, self._kafka.notices)
+        tail = self._backend.notices()
         self._open_streams[grant] += 1
         try:
             await tail.start(START if cursor or query.start == "earliest" else END)
@@ -75,7 +75,7 @@ class NoticesHandler:
             await tail.close()
 
     async def _stream(
-        self, request: web.Request, tail: Tail, is_wanted: Callable[[Key], bool]
+        self, request: web.Request, tail: NoticeTail, is_wanted: Callable[[Key], bool]
     ) -> web.StreamResponse:
         headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
         response = web.StreamResponse(headers=headers)
@@ -94,7 +94,7 @@ class NoticesHandler:
 
 
 def _events(
-    records: list[tuple[Partition, Record]], cursor: Cursor, is_wanted: Callable[[Key], bool]
+    records: Sequence[tuple[Partition, Any]], cursor: Cursor, is_wanted: Callable[[Key], bool]
 ) -> bytes:
     """Return the wanted records as events, and move the cursor past all of them."""
     events = []

@@ -19,7 +19,7 @@ from .. import replies
 from ..auth import Grant
 from ..host import Host
 from ..middleware import query_of
-from ..shapes import Caller, Healthy, Letters, LettersQuery, Overview
+from ..shapes import Healthy, Letters, LettersQuery, Overview
 from .shared_read import WAIT_SECONDS, SharedRead
 
 _FIGURES_SECONDS = 20  # on a busy machine, late figures are better than none
@@ -64,12 +64,6 @@ class OperatingHandlers:
         gauges = _gauges(status) if status else {}
         body = metrics.Scrape(self._host.pids(), reachable=reachable, **gauges).encode()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
-
-    async def caller(self, _: web.Request, grant: Grant) -> web.Response:
-        """Answer `/v1/caller` with what the token may access."""
-        settings = self._servers.settings
-        tenants = None if grant.tenants is None else sorted(grant.tenants)
-        return replies.json(Caller(tenants, settings.prefix, settings.parser().fact_key.spec))
 
     async def overview(self, _: web.Request, grant: Grant) -> web.Response:
         """Answer `/v1/overview` with the status and the message counts."""

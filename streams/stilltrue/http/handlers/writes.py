@@ -1,29 +1,26 @@
 """`POST /v1/writes`, and every other topic that changes state."""
 
-import asyncio
-
 from aiohttp import web
+from msgspec import Raw
 
-from stilltrue_resolver import RESULTS, Refused, TombstoneWrite, Write, results, wall_clock
+from stilltrue_resolver import RESULTS, Parser, Refused, TombstoneWrite, Write, results, wall_clock
 
+from ...client.transport.base import Envelope
 from ...client.transport.wire import WRITES_IN_A_LIST
-from ...kafka.broker import KafkaBroker
-from ...kafka.producer import Message
 from .. import replies
 from ..auth import Grant
+from ..backends.base import Backend
 from ..bodies import read_body
 from ..middleware import query_of, trace_of
 from ..shapes import Accepted, WriteQuery
-from .receipts import Receipts
 
 
 class WritesHandler:
-    """Validates writes, and forwards them to their Kafka topic."""
+    """Validates writes, and hands them to the backend."""
 
-    def __init__(self, kafka: KafkaBroker) -> None:
-        self._kafka = kafka
-        self._readers = kafka.settings.parser().readers
-        self._receipts = Receipts(kafka)
+    def __init__(self, parser: Parser, backend: Backend) -> None:
+        self._backend = backend
+        self._readers = parser.readers
 
     async def post(self, topic: str, request: web.Request, grant: Grant) -> web.Response:
         """Send the body's messages, or none if any is invalid, and wait for erases' receipts."""
@@ -39,20 +36,17 @@ class WritesHandler:
             return write
 
         writes = body.parse_each(read)
-        name = self._kafka.settings.topic(topic)
-        messages = [
-            Message(name, write.tenant.encode(), message, headers=trace)
+        envelopes = [
+            Envelope(topic, write.tenant.encode(), message)
             for write, message in zip(writes, body.messages, strict=True)
         ]
-        async with self._receipts.expecting(_receipt_keys(writes)) as receipts:
-            if messages:
-                await self._kafka.producer.send(messages)
-            try:
-                async with asyncio.timeout(query.timeout_ms / 1_000):
-                    return replies.json(Accepted("ok", len(messages), await receipts()))
-            except TimeoutError:
-                why = f"The erase is stored, but no receipt came within {query.timeout_ms} ms."
-                return replies.error("no_receipt", why)
+        try:
+            seconds = query.timeout_ms / 1_000
+            pages = await self._backend.send(envelopes, trace, _receipt_keys(writes), seconds)
+        except TimeoutError:
+            why = f"The erase is stored, but no receipt came within {query.timeout_ms} ms."
+            return replies.error("no_receipt", why)
+        return replies.json(Accepted("ok", len(envelopes), list(map(Raw, pages))))
 
 
 def refuse_reply_to(topic: str) -> None:

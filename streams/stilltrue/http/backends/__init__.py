@@ -1,0 +1,1 @@
+"""What lies behind the API: Kafka and Redis, or one SQLite file."""
