@@ -24,7 +24,9 @@ TESTED_ELSEWHERE = [
     "docs/how-to/http.md",  # in tests/http, against a worker's API
     "docs/how-to/integrations.md",  # in tests/integrations, with the optional libraries
 ]
-VARIABLES = {variable(name) for name in (*Settings.__struct_fields__, "log_level", "cache")}
+VARIABLES = {
+    variable(name) for name in (*Settings.__struct_fields__, "address", "log_level", "cache")
+}
 
 
 def read(page):
