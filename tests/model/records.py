@@ -10,6 +10,7 @@ from tests.model.values import (
     date_of,
     equal,
     equal_text,
+    fact_hash,
     fact_identity,
     fact_of,
     instant,
@@ -154,6 +155,10 @@ class Table:
 
     def judge(self, premise):
         """`holding`, `unproven` or `fact_changed`, for a premise on a record or an absence."""
+        hashed = premise.get("fact_hash")
+        if premise["kind"] == "absence" and hashed and instant(premise.get("version")) is None:
+            values = [version.fact_id for version in self.current(self.facts())]
+            return "fact_changed" if hashed in map(fact_hash, filter(None, values)) else "holding"
         pinned = self.find(name(premise["id"]), instant(premise.get("version")))
         if pinned is None:
             return "unproven"
