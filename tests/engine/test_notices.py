@@ -191,10 +191,9 @@ async def test_ties_do_not_make_each_dependant_watch_them_all(rig):
     assert len({notice["connection_id"] for notice in await rig.notices()}) == 200
 
 
-@pytest.mark.parametrize("label", [1, 2], ids=["valid", "reopened"])
-async def test_a_new_link_of_a_long_chain_reads_little_of_it(rig, monkeypatch, label):
+async def test_a_new_link_of_a_long_chain_reads_little_of_it(rig, monkeypatch):
     *links, new = chain(301, on_source("s", 1))
-    await rig.put("changes", change("s", label, 1))
+    await rig.put("changes", change("s", 1, 1))
     await rig.put("connections", *links)
     await rig.notices()
     rows, read = [], rig.store.read
@@ -206,11 +205,24 @@ async def test_a_new_link_of_a_long_chain_reads_little_of_it(rig, monkeypatch, l
     with monkeypatch.context() as patched:
         patched.setattr(rig.store, "read", counting)
         await rig.put("connections", new)
-        assert outline(await rig.notices()) == [(300, 1, "reopened")] * (label - 1)
+        assert await rig.notices() == []
     assert len(rows) < 150
 
-    await rig.put("changes", change("s", 3 - label, 3))
-    assert outline(await rig.notices())[-1] == (300, label, ["reopened", "valid"][label - 1])
+    await rig.put("changes", change("s", 2, 3))
+    assert outline(await rig.notices())[-1] == (300, 1, "reopened")
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+async def test_a_new_link_gets_no_notice_of_a_state_that_has_passed(rig, is_mended):
+    *links, new = chain(41, on_source("s", 1))
+    await rig.put("changes", change("s", 2, 1))
+    await rig.put("connections", *links)
+    await rig.notices()
+    if is_mended:
+        await rig.put("changes", change("s", 1, 3))
+    await rig.put("connections", new)
+    of_new = [notice for notice in outline(await rig.notices()) if notice[0] == 40]
+    assert of_new == ([] if is_mended else [(40, 1, "reopened")])
 
 
 async def test_a_long_circle_that_closes_link_by_link_does_not_keep_itself_reopened(rig):

@@ -154,13 +154,15 @@ class Fact(Struct, array_like=True, gc=False):
 
 
 class LastNotice(Struct, frozen=True, array_like=True, gc=False):
-    """A connection's last notice, and what should have it re-evaluated."""
+    """A connection's last notice, what its last re-evaluation found, and what calls for another."""
 
     sequence: int = 0
     fingerprint: bytes = b""  # differs from the status's exactly when a new notice is due
     watching: frozenset[bytes] = frozenset()
     watching_shared: frozenset[bytes] = frozenset()  # rows of tenant `*`
     deadline: Instant = NEVER
+    status: str = "unknown"
+    is_deep: bool = False
 
 
 decode_timeline = Decoder(Timeline).decode

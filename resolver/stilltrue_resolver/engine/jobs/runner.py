@@ -31,7 +31,7 @@ from .scheduler import Batch, Scheduler
 T = TypeVar("T")
 
 CLAIM_MS = jobs.CLAIM // MILLISECOND
-_BATCH = 200  # items that share their reads and their commit
+_BATCH = 500  # items that share their reads and their commit
 _STUCK_AFTER = 300  # seconds, after which a step counts as failed
 
 

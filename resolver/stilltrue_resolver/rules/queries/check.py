@@ -48,7 +48,7 @@ def list_connections(tx: Transaction, request: ListMessage) -> Loading[Connectio
         evaluation
         for evaluation in (yield from _evaluate(tx, list(dict.fromkeys(keys)), FOREVER))
         if request.status in (None, evaluation.status)
-        and (not target or any(p.premise.target == target for p in evaluation.premise_states))
+        and (not target or any(p.premise.target == target for p in evaluation.support.states))
     ]
     starts = [row_names.ranked(evaluation.key) for evaluation in matching]
     if len(members) == size:  # the index may go on
@@ -69,7 +69,8 @@ def _checked(tx: Transaction, evaluation: Evaluation, id: object) -> Checked:
     is_hidden = status == "erased" or evaluation.unsure
     body: Any = Raw(edition.body) if edition and edition.body and not is_hidden else None
     is_due = notices.last_notice(tx, evaluation.key).fingerprint != notices.fingerprint(evaluation)
-    return Checked(id, status, **evaluation.sorted_premises(), connection=body, notice_due=is_due)
+    premises = evaluation.support.sorted_premises()
+    return Checked(id, status, **premises, connection=body, notice_due=is_due)
 
 
 def _all_that_fit(connections: Iterable[Checked]) -> Checks:

@@ -38,7 +38,7 @@ def impact(tx: Transaction, write: Write, as_heard: bool) -> Loading[Impacts]:
         for key in keys:
             old, new = before.evaluations[key], after.evaluations[key]
             if notices.fingerprint(old) != notices.fingerprint(new):
-                broken = new.sorted_premises()["changed"]
+                broken = new.support.sorted_premises()["changed"]
                 impacts.append(Impact(new.id, old.status, new.status, broken))
         changed_rows = [row_names.timeline("connection", key) for key in keys]
     return Impacts(impacts)

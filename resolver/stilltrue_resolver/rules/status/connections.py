@@ -23,14 +23,36 @@ DEEP = 16  # a connection is deep if this many lie upstream in a row, as on any 
 KnownStatuses = Callable[[list[Key]], Loading[dict[Key, Status]]]
 
 
+class Support:
+    """An edition's premises, with what was found of each. Editions with equal premises share it."""
+
+    __slots__ = ("deadline", "found", "inputs", "states", "upstream")
+
+    def __init__(self, states: list[PremiseState], inputs: list[Inputs]) -> None:
+        self.states = states
+        self.inputs = inputs  # of each premise by itself
+        self.deadline = min([each.deadline for each in inputs], default=FOREVER)
+        self.found = {premise.state for premise in states}
+        self.upstream = [premise.upstream for premise in states if premise.upstream]
+
+    def sorted_premises(self) -> dict[str, Any]:
+        """Return the premises as the lists `changed`, `holding` and `unproven`."""
+        lists: dict[str, Any] = {"changed": [], "holding": [], "unproven": []}
+        for premise in self.states:
+            lists[premise.state].append(premise.as_json())
+        return lists
+
+
+_NO_SUPPORT = Support([], [])
+
+
 class Evaluation(Struct, gc=False):
     """A connection's status, and how it came about."""
 
     key: Key
     status: Status
     edition: Version | None = None  # the latest
-    premise_states: list[PremiseState] = []
-    inputs: list[Inputs] = []  # of each of its own premises
+    support: Support = _NO_SUPPORT
     unsure: bool = False  # too much lies upstream to rule out an erasure
     unredacted: bool = False  # erased through a premise, with its text still to be removed
     depth: int = 0  # the most connections that lie upstream in a row, counted up to `DEEP`
@@ -39,18 +61,6 @@ class Evaluation(Struct, gc=False):
     def id(self) -> str | int:
         """The connection's id in its original form."""
         return self.edition.id(self.key) if self.edition else self.key
-
-    @property
-    def upstream(self) -> list[Key]:
-        """The connections whose status this one's depends on directly."""
-        return [state.upstream for state in self.premise_states if state.upstream]
-
-    def sorted_premises(self) -> dict[str, Any]:
-        """Return the premises as the lists `changed`, `holding` and `unproven`."""
-        lists: dict[str, Any] = {"changed": [], "holding": [], "unproven": []}
-        for premise in self.premise_states:
-            lists[premise.state].append(premise.as_json())
-        return lists
 
 
 class Evaluator:
@@ -65,7 +75,13 @@ class Evaluator:
         self._limit = limit
         self._lineage = Lineage(tx, limit)
         self._premises: dict[Premise, tuple[PremiseState, Inputs]] = {}  # many share a premise
+        self._supports: dict[tuple[Premise, ...], Support] = {}
         self._known: dict[Key, Status] = {}
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has taken no `known` status on trust."""
+        return not self._known
 
     def evaluate(
         self, keys: Iterable[Key], known: KnownStatuses | None = None
@@ -80,12 +96,12 @@ class Evaluator:
             self._tx.prefetch([row_names.TENANT, *names])
             yield
             timelines = list(map(self._tx.timeline, names))
-            yield from self._evaluate_premises(timelines)
-            evaluations = list(map(self._evaluate_alone, level, timelines))
+            supports = yield from self._supports_of(timelines)
+            evaluations = list(map(self._evaluate_alone, level, timelines, supports))
             self.evaluations.update(zip(level, evaluations, strict=True))
             new += evaluations
-            keys = [key for evaluation in evaluations for key in evaluation.upstream]
-            if known:
+            keys = [key for evaluation in evaluations for key in evaluation.support.upstream]
+            if known and keys:
                 self._known |= yield from known(self._unvisited(keys))
                 keys = [key for key in keys if key not in self._known]
 
@@ -97,59 +113,59 @@ class Evaluator:
             yield from lineage.trace(editions)
         for evaluation in new:
             self._apply_erasure(evaluation, lineage)
-        self._measure_depths(new)
         self._propagate([evaluation for evaluation in new if evaluation.status == "inspect"])
-        for evaluation in new:
-            evaluation.premise_states = self._completed_states(evaluation)
+        downstream = [evaluation for evaluation in new if evaluation.support.upstream]
+        self._measure_depths(downstream)
+        for evaluation in downstream:
+            evaluation.support = self._completed(evaluation.support)
         return new
 
     def _unvisited(self, keys: Iterable[Key]) -> list[Key]:
         unvisited = [key for key in dict.fromkeys(keys) if key not in self.evaluations]
         return unvisited[: self._limit - len(self.evaluations)]
 
-    def _evaluate_premises(self, timelines: list[Timeline]) -> Loading[None]:
-        editions = (edition for timeline in timelines for edition in timeline.latest[:1])
-        if new := list(
-            {p for edition in editions for p in edition.premises} - self._premises.keys()
-        ):
+    def _supports_of(self, timelines: list[Timeline]) -> Loading[list[Support]]:
+        """Evaluate the premises of each latest edition, each premise by itself."""
+        premise_lists = [t.latest[0].premises if t.latest else () for t in timelines]
+        new_lists = set(premise_lists).difference(self._supports)
+        if new := list({p for some in new_lists for p in some}.difference(self._premises)):
             self._tx.prefetch(premise.target for premise in new)
             yield
             states = yield from self._tx.load_each(new, self._evaluate_premise)
             self._premises.update(zip(new, states, strict=True))
+        for some in new_lists:
+            found = list(map(self._premises.__getitem__, some))
+            self._supports[some] = Support([s for s, _ in found], [inputs for _, inputs in found])
+        return list(map(self._supports.__getitem__, premise_lists))
 
     def _evaluate_premise(self, premise: Premise) -> tuple[PremiseState, Inputs]:
         with self._tx.tracking() as inputs:
             return premises.evaluate(self._tx, premise), inputs
 
-    def _evaluate_alone(self, key: Key, timeline: Timeline) -> Evaluation:
-        """Work out all that does not depend on the status of other connections."""
+    def _evaluate_alone(self, key: Key, timeline: Timeline, support: Support) -> Evaluation:
+        """Work out all that does not depend on other connections, or on what it was drawn from."""
         if not timeline.latest:
             return Evaluation(key, "unknown")
         edition = timeline.latest[0]
-        if is_expired(self._tx, edition) or edition.erased:
+        if is_erased(self._tx, timeline, edition) or is_expired(self._tx, edition):
             return Evaluation(key, "erased", edition)
         status: Status = "inspect"
         if edition.instant <= timeline.deleted:
             status = "closed"
-        elif self._tx.passed(edition.valid_until):
+        elif edition.valid_until and self._tx.passed(edition.valid_until):
             status = "expired"
-        evaluated = [self._premises[premise] for premise in edition.premises]
-        states, inputs = [state for state, _ in evaluated], [inputs for _, inputs in evaluated]
-        return Evaluation(key, status, edition, states, inputs)
+        return Evaluation(key, status, edition, support)
 
     def _apply_erasure(self, evaluation: Evaluation, lineage: Lineage) -> None:
-        if (edition := evaluation.edition) is None:
-            return
-        timeline = self._tx.timeline(row_names.timeline("connection", evaluation.key))
-        is_gone = evaluation.status == "erased" or is_erased(self._tx, timeline, edition)
-        evaluation.unsure = self._lineage.is_unsure(edition)
-        evaluation.unredacted = not is_gone and lineage.is_drawn_from_erased(edition)
-        if is_gone or evaluation.unredacted:
-            evaluation.status, evaluation.premise_states = "erased", []
+        if edition := evaluation.edition:
+            evaluation.unsure = self._lineage.is_unsure(edition)
+            if evaluation.status != "erased" and lineage.is_drawn_from_erased(edition):
+                evaluation.status, evaluation.support = "erased", _NO_SUPPORT
+                evaluation.unredacted = True
 
     def _measure_depths(self, new: list[Evaluation]) -> None:
         for depth in range(DEEP):
-            new = [e for e in new if any(self._depth(key) >= depth for key in e.upstream)]
+            new = [e for e in new if max(map(self._depth, e.support.upstream)) >= depth]
             for evaluation in new:
                 evaluation.depth = depth + 1
 
@@ -161,25 +177,30 @@ class Evaluator:
         """Move connections from `inspect` only on proof, so that a circle proves nothing."""
         dependants: dict[Key, list[Evaluation]] = defaultdict(list)
         for evaluation in undecided:
-            for key in evaluation.upstream:
+            for key in evaluation.support.upstream:
                 dependants[key].append(evaluation)
         pending = {evaluation.key: evaluation for evaluation in undecided}
         while pending:
             key, evaluation = pending.popitem()  # the last is the furthest upstream
-            states = {premise.state for premise in self._completed_states(evaluation)}
-            if "changed" in states:
+            found = self._completed(evaluation.support).found
+            if "changed" in found:
                 evaluation.status = "reopened"
-            elif states == {"holding"} and not evaluation.unsure:
+            elif found == {"holding"} and not evaluation.unsure:
                 evaluation.status = "valid"
             else:
                 continue
-            pending |= {other.key: other for other in dependants[key] if other.status == "inspect"}
+            if key in dependants:
+                pending |= {e.key: e for e in dependants[key] if e.status == "inspect"}
 
-    def _completed_states(self, evaluation: Evaluation) -> list[PremiseState]:
-        return [
+    def _completed(self, support: Support) -> Support:
+        """Return a support that takes in the statuses of the connections upstream."""
+        if not support.upstream:
+            return support
+        states = [
             premises.with_upstream(state, self._status(state.upstream)) if state.upstream else state
-            for state in evaluation.premise_states
+            for state in support.states
         ]
+        return Support(states, support.inputs)
 
     def _status(self, key: Key) -> Status:
         if evaluation := self.evaluations.get(key):

@@ -63,7 +63,8 @@ class Lineage:
     def trace(self, editions: Iterable[Version]) -> Loading[None]:
         """Load all that lies upstream of these editions, and work out which erases reach them."""
         dependants: dict[Pin, list[tuple[Pin, Version]]] = defaultdict(list)
-        reached = [pin for edition in editions for pin in pins_of(edition)]
+        distinct = {(edition.premises, edition.drawn_from): edition for edition in editions}
+        reached = [pin for edition in distinct.values() for pin in pins_of(edition)]
         while frontier := [pin for pin in dict.fromkeys(reached) if self._admit(pin)]:
             steps = yield from self._tx.load_each(frontier, self._step)
             reached = []

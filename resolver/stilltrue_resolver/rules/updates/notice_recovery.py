@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from ...messages import results
 from ...state import row_names
 from ...state.transaction import Loading, Transaction
 from ...values.ids import Key
@@ -56,13 +57,15 @@ def recover(tx: Transaction, sent: list[Sent]) -> Loading[None]:
 
 
 def _recover_one(tx: Transaction, notice: Sent) -> bool:
-    last, id = notices.last_notice(tx, notice.key), notice.notice_id.encode()
+    last = notices.last_notice(tx, notice.key)
     if notice.sequence < last.sequence:
         return False
-    fingerprint = RECOVERED + id
+    fingerprint = RECOVERED + notice.notice_id.encode()
     if notice.sequence == last.sequence:
-        last_id = notices.notice_id(tx.tenant, notice.key, last.sequence, last.fingerprint)
-        if id == last_id or fingerprint == last.fingerprint:
+        last_id = notices.notice_id(
+            results.key(tx.tenant, notice.key), last.sequence, last.fingerprint
+        )
+        if notice.notice_id == last_id or fingerprint == last.fingerprint:
             return False
         fingerprint = RECOVERED  # two notices share a sequence, so a further one must follow
     recovered = replace(last, sequence=notice.sequence, fingerprint=fingerprint)

@@ -4,14 +4,17 @@ Each connection then watches the rows that its status was computed from, absent 
 write to any of them starts a fan-out, which re-evaluates the watchers.
 
 A re-evaluation reads all that lies upstream, so that a circle cannot keep itself in a status. A
-connection that nothing watches closes no circle, so it takes the stored status of a deep one.
+connection that nothing watches closes no circle, so it takes the stored status of a deep one. That
+may be out of date, so it can show that no notice is due, but a notice never rests on it.
 """
 
 from collections.abc import Container, Iterable
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Raw
 
 from ...messages import results
 from ...messages.schemas import Status
@@ -19,26 +22,22 @@ from ...state import row_names, timelines
 from ...state.jobs import CLAIM, REASSESSMENTS, Deadline, Outgoing, Send
 from ...state.rows import LastNotice
 from ...state.transaction import IndexRange, Loading, Transaction
+from ...values import raw_json
 from ...values.batches import batched
 from ...values.ids import Key, digest
 from ...values.times import FOREVER, NEVER, Instant
-from ..status.connections import DEEP, Evaluation, Evaluator, trace_nearby
+from ..status.connections import DEEP, Evaluation, Evaluator, KnownStatuses, Support, trace_nearby
 from . import erasure
 
 # Starts the fingerprint of a notice that was recovered from its topic. These bytes are stored.
 RECOVERED = b"adopted notice "
 STEP = 100  # connections evaluated between two chances for requests to be served
 _DOWNSTREAM = 8  # dependants followed for each connection that was read upstream
+_OPEN = ("valid", "inspect", "reopened")  # the statuses that depend on premises
+_SMALL = 100_000  # bytes of premises, which no notice needs to trim
 
-
-class LastEvaluation(LastNotice, frozen=True, array_like=True, gc=False):
-    """A connection's last notice, with what its last re-evaluation found."""
-
-    status: Status = "unknown"
-    is_deep: bool = False
-
-
-_decode_last_notice = msgspec.msgpack.Decoder(LastEvaluation).decode
+_decode_last_notice = msgspec.msgpack.Decoder(LastNotice).decode
+_once_for_a_support = lru_cache(maxsize=8)  # the connections of a fan-out often share one
 
 
 def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Loading[None]:
@@ -48,69 +47,145 @@ def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Load
     reopened through one whose own notice is skipped, and never hear that this was undone.
     """
     editions = list(editions)
-    evaluator = Evaluator(tx)
-    notices: list[Outgoing] = []
+    evaluator, notifier = Evaluator(tx), _Notifier(tx)
     roots = dict.fromkeys(key for key, _ in editions)
-    tx.prefetch(row_names.timeline("connection", key) for key in roots)
-    _prefetch_last_notices(tx, roots)
-    yield
-    leaves = dict.fromkeys(key for key in roots if _is_leaf(tx, key))
+    tx.prefetch([row_names.CONNECTION + key.encode() for key in roots])
+    yield from notifier.load(roots)
+    leaves = dict.fromkeys(filter(notifier.is_leaf, roots))
     pending = [key for key in roots if key not in leaves]
     followed = 0
     while pending:
         keys, pending = pending[:STEP], pending[STEP:]
-        _prefetch_last_notices(tx, keys)
-        changed = yield from _update_all(tx, (yield from evaluator.evaluate(keys)), notices)
+        notifier.prefetch(keys)
+        changed = yield from notifier.update((yield from evaluator.evaluate(keys)))
         # Going further downstream than it had to read upstream keeps a deep chain's cost linear.
         room = max(STEP, _DOWNSTREAM * (len(evaluator.evaluations) - followed)) - followed
         dependants = yield from _dependants(tx, changed, room)
         pending += dependants
         followed += len(dependants)
     # These go last, since all that the loop above evaluates must be exact.
-    for keys in batched(list(leaves), STEP):
-        evaluations = yield from evaluator.evaluate(keys, partial(_stored_statuses, tx, roots))
-        yield from _update_all(tx, evaluations, notices)
-    yield from _erase_late_arrivals(tx, [(key, at) for key, at in editions if at != NEVER])
-    if notices:  # whoever ran this rule sends them at once, so the job starts out claimed
-        tx.enqueue(Send(tx.tenant, notices), tx.now + CLAIM)
+    steps = yield from _in_steps(evaluator, list(leaves), partial(_stored_statuses, tx, roots))
+    if not evaluator.is_exact and (yield from notifier.is_any_due(list(chain(*steps)))):
+        steps = yield from _in_steps(Evaluator(tx), list(leaves), None)
+    for evaluations in steps:
+        yield from notifier.update(evaluations)
+    if arrivals := [edition for edition in editions if edition[1] != NEVER]:
+        yield from _erase_late_arrivals(tx, arrivals)
+    if notifier.notices:  # whoever ran this rule sends them at once, so the job starts out claimed
+        tx.enqueue(Send(tx.tenant, notifier.notices), tx.now + CLAIM)
 
 
-def last_notice(tx: Transaction, key: Key) -> LastEvaluation:
+def last_notice(tx: Transaction, key: Key) -> LastNotice:
     """Return what is stored of a connection's last notice."""
-    return tx.row(row_names.last_notice(key), _decode_last_notice, LastEvaluation)
+    return tx.row(row_names.last_notice(key), _decode_last_notice, LastNotice)
 
 
 def fingerprint(evaluation: Evaluation) -> bytes:
     """Return what a notice must have said of this status, or b"" if the status needs none."""
     if evaluation.status == "reopened" and evaluation.edition:
-        states = evaluation.premise_states
-        # Where a record and an absence pin the same version, it matters which of them broke.
-        records = {(p.premise.key, p.premise.pin) for p in states if p.premise.kind == "record"}
-        broken = {
-            msgspec.msgpack.encode((p.premise.target, p.premise.pin, p.premise.part, p.reason))
-            + b"absence"
-            * (p.premise.kind == "absence" and (p.premise.key, p.premise.pin) in records)
-            for p in states
-            if p.state == "changed"
-        }
-        return digest(row_names.pack(evaluation.edition.instant) + b"".join(sorted(broken)))
+        return digest(row_names.pack(evaluation.edition.instant) + _broken(evaluation.support))
     return evaluation.status.encode() if evaluation.status in ("expired", "erased") else b""
 
 
-def notice_id(tenant: Key, key: Key, sequence: int, fingerprint: bytes) -> bytes:
+def notice_id(message_key: bytes, sequence: int, fingerprint: bytes) -> str:
     """Return a notice's id. It is the same each time that the notice is sent."""
-    return digest(results.key(tenant, key) + sequence.to_bytes(8) + fingerprint).hex().encode()
+    return digest(message_key + sequence.to_bytes(8) + fingerprint).hex()
 
 
-def _prefetch_last_notices(tx: Transaction, keys: Iterable[Key]) -> None:
-    names = list(map(row_names.last_notice, keys))
-    tx.prefetch([*names, *map(row_names.watcher_count, names)])
+class _Watched(NamedTuple):
+    """All that can change a status, apart from its connection's own row."""
+
+    rows: frozenset[bytes] = frozenset()
+    shared_rows: frozenset[bytes] = frozenset()
 
 
-def _is_leaf(tx: Transaction, key: Key) -> bool:
-    """Return whether nothing watches a connection, and no distant erase is known to reach it."""
-    is_watched = tx.exists(row_names.watcher_count(row_names.last_notice(key)))
-    return not is_watched and last_notice(tx, key).status != "erased"
+class _Notifier:
+    """Stores one transaction's evaluations, and collects the notices that are due."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self.notices: list[Outgoing] = []
+        self._tx = tx
+        self._last: dict[Key, LastNotice] = {}
+        self._with_watchers: set[Key] = set()
+
+    def prefetch(self, keys: Iterable[Key]) -> dict[Key, bytes]:
+        """Have the rows of the connections that are new to it loaded, and return their names."""
+        names = {key: row_names.last_notice(key) for key in keys if key not in self._last}
+        self._tx.prefetch([*names.values(), *map(row_names.watcher_count, names.values())])
+        return names
+
+    def load(self, keys: Iterable[Key]) -> Loading[None]:
+        """Read the last notices of these connections, and whether anything watches them."""
+        names = self.prefetch(keys)
+        yield
+        for key, name in names.items():
+            self._last[key] = self._tx.row(name, _decode_last_notice, LastNotice)
+            if self._tx.exists(row_names.watcher_count(name)):
+                self._with_watchers.add(key)
+
+    def is_leaf(self, key: Key) -> bool:
+        """Return whether nothing watches a connection, and no distant erase is known of."""
+        return key not in self._with_watchers and self._last[key].status != "erased"
+
+    def is_any_due(self, evaluations: list[Evaluation]) -> Loading[bool]:
+        """Return whether `update` might make a notice."""
+        yield from self.load([evaluation.key for evaluation in evaluations])
+        return any(fingerprint(e) != self._last[e.key].fingerprint for e in evaluations)
+
+    def update(self, evaluations: list[Evaluation]) -> Loading[list[Key]]:
+        """Store evaluations, and return the connections whose watchers must follow."""
+        yield from self.load([evaluation.key for evaluation in evaluations])
+        tenant, changed = self._tx.tenant, []
+        for evaluation in evaluations:
+            before = self._last[key := evaluation.key]
+            after = self._last[key] = self._next(evaluation, before)
+            if after != before:
+                self._store(key, before, after)
+                if after.sequence != before.sequence:
+                    self.notices.append(_notice(tenant, evaluation, after))
+                if key in self._with_watchers and (
+                    after.sequence != before.sequence or after.status != before.status
+                ):
+                    changed.append(key)
+        return changed
+
+    def _next(self, evaluation: Evaluation, before: LastNotice) -> LastNotice:
+        """Return the row for an evaluation. Its sequence is one higher if a notice is due."""
+        tx, status, now = self._tx, evaluation.status, fingerprint(evaluation)
+        is_due = now != before.fingerprint
+        if before.fingerprint.startswith(RECOVERED):  # which shows its own only through its id
+            id = notice_id(results.key(tx.tenant, evaluation.key), before.sequence, now)
+            is_due = before.fingerprint != RECOVERED + id.encode()
+        rows, shared_rows = _watched(evaluation.support) if status in _OPEN else _Watched()
+        deadline, is_deep = _next_deadline(tx, evaluation, before), evaluation.depth >= DEEP
+        return LastNotice(
+            before.sequence + is_due, now, rows, shared_rows, deadline, status, is_deep
+        )
+
+    def _store(self, key: Key, before: LastNotice, after: LastNotice) -> None:
+        tx = self._tx
+        tx.save(name := row_names.last_notice(key), after)
+        if key not in self._with_watchers:
+            tx.skip_fanout(name)
+        if after.watching != before.watching:
+            tx.rewatch(key.encode(), before.watching, after.watching)
+        if after.watching_shared != before.watching_shared:
+            watcher = tx.tenant.encode() + row_names.SEP + key.encode()
+            tx.shared.rewatch(watcher, before.watching_shared, after.watching_shared)
+        if after.deadline != before.deadline:
+            if before.deadline:
+                tx.finish(Deadline(tx.tenant, key, before.deadline))
+            if after.deadline:
+                tx.enqueue(Deadline(tx.tenant, key, after.deadline), after.deadline)
+
+
+def _in_steps(
+    evaluator: Evaluator, keys: list[Key], known: KnownStatuses | None
+) -> Loading[list[list[Evaluation]]]:
+    steps = []
+    for some in batched(keys, STEP):
+        steps.append((yield from evaluator.evaluate(some, known)))
+    return steps
 
 
 def _stored_statuses(
@@ -122,63 +197,41 @@ def _stored_statuses(
     """
     keys = [key for key in keys if key not in roots]
     tx.prefetch(row_names.timeline("connection", key) for key in keys)  # for the others
-    stored = yield from tx.load_each(keys, partial(last_notice, tx))
-    return {key: last.status for key, last in zip(keys, stored, strict=True) if last.is_deep}
+    stored = zip(keys, (yield from tx.load_each(keys, partial(last_notice, tx))), strict=True)
+    return {key: cast(Status, last.status) for key, last in stored if last.is_deep}
 
 
-def _update_all(
-    tx: Transaction, evaluations: list[Evaluation], notices: list[Outgoing]
-) -> Loading[list[Key]]:
-    """Store evaluations and add to `notices`. Return the connections whose watchers must follow."""
-    _prefetch_last_notices(tx, (evaluation.key for evaluation in evaluations))
-    yield
-    changed = []
-    for evaluation in evaluations:
-        before = last_notice(tx, evaluation.key)
-        if notice := _update(tx, evaluation):
-            notices.append(notice)
-        if notice or evaluation.status != before.status:
-            changed.append(evaluation.key)
-    return changed
+@_once_for_a_support
+def _broken(support: Support) -> bytes:
+    """Return the broken premises with their reasons, in a form that ignores their order."""
+    states = support.states
+    # Where a record and an absence pin the same version, it matters which of them broke.
+    records = {(p.premise.key, p.premise.pin) for p in states if p.premise.kind == "record"}
+    broken = {
+        msgspec.msgpack.encode((p.premise.target, p.premise.pin, p.premise.part, p.reason))
+        + b"absence" * (p.premise.kind == "absence" and (p.premise.key, p.premise.pin) in records)
+        for p in states
+        if p.state == "changed"
+    }
+    return b"".join(sorted(broken))
 
 
-def _update(tx: Transaction, evaluation: Evaluation) -> Outgoing | None:
-    """Store what a connection now watches, and return its notice if one is due."""
-    key, before, now = evaluation.key, last_notice(tx, evaluation.key), fingerprint(evaluation)
-    # A recovered notice shows its fingerprint only through its id.
-    recovered_id = before.fingerprint.removeprefix(RECOVERED)
-    is_recovered = recovered_id != before.fingerprint
-    if is_recovered and recovered_id == notice_id(tx.tenant, key, before.sequence, now):
-        before = replace(before, fingerprint=now)
-    is_due = now != before.fingerprint
-    deadline = _next_deadline(tx, evaluation, before)
-    found = evaluation.status, evaluation.depth >= DEEP
-    watched = _watched_rows(evaluation)
-    after = LastEvaluation(before.sequence + is_due, now, *watched, deadline, *found)
-    if after == before:
-        return None
-    tx.save(row_names.last_notice(key), after)
-    tx.rewatch(key.encode(), before.watching, after.watching)
-    if after.watching_shared != before.watching_shared:
-        watcher = tx.tenant.encode() + row_names.SEP + key.encode()
-        tx.shared.rewatch(watcher, before.watching_shared, after.watching_shared)
-    if before.deadline and deadline != before.deadline:
-        tx.finish(Deadline(tx.tenant, key, before.deadline))
-    if deadline and deadline != before.deadline:
-        tx.enqueue(Deadline(tx.tenant, key, deadline), deadline)
-    return _notice(tx.tenant, evaluation, after) if is_due else None
-
-
-def _watched_rows(evaluation: Evaluation) -> tuple[frozenset[bytes], frozenset[bytes]]:
-    """Return the tenant's rows, and the shared ones, whose change can change this status."""
-    if evaluation.status not in ("valid", "inspect", "reopened"):
-        return frozenset(), frozenset()
-    premises = (state.premise for state in evaluation.premise_states)
+@_once_for_a_support
+def _watched(support: Support) -> _Watched:
+    premises = (state.premise for state in support.states)
     upstream = frozenset(row_names.last_notice(p.key) for p in premises if p.kind == "connection")
-    rows = upstream.union(*[inputs.rows for inputs in evaluation.inputs])
-    shared_rows = frozenset[bytes]().union(*[inputs.shared_rows for inputs in evaluation.inputs])
+    rows = upstream.union(*[inputs.rows for inputs in support.inputs])
+    shared_rows = frozenset[bytes]().union(*[inputs.shared_rows for inputs in support.inputs])
     # An erase of the tenant needs no watching, since redaction writes each row that it covers.
-    return rows - {row_names.TENANT}, shared_rows - {row_names.TENANT}
+    return _Watched(rows - {row_names.TENANT}, shared_rows - {row_names.TENANT})
+
+
+@_once_for_a_support
+def _premise_lists(support: Support) -> dict[str, Any]:
+    """Return a notice's lists of premises. Small ones are already encoded."""
+    lists = support.sorted_premises()
+    encoded = {name: Raw(raw_json.encode(premises)) for name, premises in lists.items()}
+    return encoded if sum(map(len, encoded.values())) < _SMALL else lists
 
 
 def _next_deadline(tx: Transaction, evaluation: Evaluation, before: LastNotice) -> Instant:
@@ -187,27 +240,32 @@ def _next_deadline(tx: Transaction, evaluation: Evaluation, before: LastNotice) 
         return before.deadline if tx.now < before.deadline <= tx.now + CLAIM else tx.now + CLAIM
     if evaluation.status == "erased" or (edition := evaluation.edition) is None:
         return NEVER
-    deadlines = edition.valid_until, edition.expires_at, *(i.deadline for i in evaluation.inputs)
-    return min((deadline for deadline in deadlines if tx.now < deadline < FOREVER), default=NEVER)
+    first = evaluation.support.deadline
+    for deadline in edition.valid_until, edition.expires_at:
+        if tx.now < deadline < first:
+            first = deadline
+    return first if first < FOREVER else NEVER
 
 
 def _notice(tenant: Key, evaluation: Evaluation, last: LastNotice) -> Outgoing:
-    owner = evaluation.edition and evaluation.edition.owner
+    owner, key = (
+        evaluation.edition and evaluation.edition.owner,
+        results.key(tenant, evaluation.key),
+    )
     notice = {
-        "notice_id": notice_id(tenant, evaluation.key, last.sequence, last.fingerprint).decode(),
+        "notice_id": notice_id(key, last.sequence, last.fingerprint),
         "sequence": last.sequence,
         "status": evaluation.status,
         "tenant": tenant if owner is None else owner,
         "connection_id": evaluation.id,
-        **evaluation.sorted_premises(),
+        **_premise_lists(evaluation.support),
     }
-    return Outgoing(REASSESSMENTS, results.key(tenant, evaluation.key), results.trimmed(notice))
+    return Outgoing(REASSESSMENTS, key, results.trimmed(notice))
 
 
 def _dependants(tx: Transaction, keys: list[Key], room: int) -> Loading[list[Key]]:
     """Return about `room` of the connections that watch these. A fan-out reaches the rest."""
-    names = map(row_names.last_notice, keys)
-    watched = [name for name in names if tx.exists(row_names.watcher_count(name))][: max(room, 0)]
+    watched = list(map(row_names.last_notice, keys[: max(room, 0)]))
     size = 1 + room // (len(watched) or 1)
     ranges = [IndexRange(row_names.watchers(name), b"", size) for name in watched]
     pages = yield from tx.load_each(ranges, tx.page)
