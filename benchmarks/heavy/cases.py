@@ -147,7 +147,7 @@ async def open_transaction(tenant, size):
     writes = tenant.messages(record(tenant.name, f"m{n}", f"f{n}", 0) for n in range(size))
 
     async def load():
-        commit = await tenant.run.kafka.hold("writes", writes)
+        commit = await tenant.hold(writes)
         await asyncio.sleep(_HOLD_SECONDS)
         await commit()
         await tenant.requests.settle()
@@ -162,7 +162,7 @@ async def waiting_requests(tenant, size):
     request = recall(tenant.name, "", [hit(record(tenant.name, "old", "f", 0, 500_000))])
 
     async def load():
-        commit = await tenant.run.kafka.hold("writes", tenant.messages([write]))
+        commit = await tenant.hold(tenant.messages([write]))
         answers = asyncio.gather(*(tenant.ask(request) for _ in range(size)))
         await asyncio.sleep(_HOLD_SECONDS)
         await commit()

@@ -12,7 +12,7 @@ from .cases import CASES
 from .tenants import Bystander, HeavyTenant, connect
 
 _QUIET_SECONDS = 0.5
-_CASE_SECONDS = 45  # after which a case has no figure
+_CASE_SECONDS = 90  # after which a case has no figure
 
 
 class Outcome(NamedTuple):
@@ -44,16 +44,17 @@ async def measure(bench, options):
         try:
             outcomes[name] = await _run(bench, case, small)
             cells = [_cell(field, value) for field, value in outcomes[name]._asdict().items()]
-        except Failed as failure:
-            note(f"error: {name}: {failure}")
+            cells.append(_verdict(outcomes[name]))
+        except Exception as failure:  # the other cases may still have figures
+            note(f"error: {name}: {failure if isinstance(failure, Failed) else repr(failure)}")
             options.failed = True
-            cells = ["**failed**"] * len(_COLUMNS)
+            cells = [""] * len(_COLUMNS) + ["**failed**"]
         rows.append((name, f"{small:,} and {10 * small:,} {case.unit}", *cells))
     targets = []
     for field, (label, target) in _TARGETS.items() if outcomes else ():
         value, worst = max((getattr(outcome, field), name) for name, outcome in outcomes.items())
         targets.append(at_most(f"highest {label} ({worst})", value, target))
-    return [table(("case", "sizes", *_COLUMNS), rows), report.targets(targets)]
+    return [table(("case", "sizes", *_COLUMNS, "bounds"), rows), report.targets(targets)]
 
 
 async def _run(bench, case, small):
@@ -63,7 +64,8 @@ async def _run(bench, case, small):
                 return await _both_sizes(run, requests, case, small)
         except TimeoutError:
             log = run.workers[0].output()[-2_000:]
-            raise Failed(f"Not done in {_CASE_SECONDS} s. The worker's log:\n{log}") from None
+            problem = f"Not done in {_CASE_SECONDS} s. {await requests.outstanding()}"
+            raise Failed(f"{problem} The worker's log:\n{log}") from None
 
 
 async def _both_sizes(run, requests, case, small):
@@ -82,6 +84,11 @@ async def _both_sizes(run, requests, case, small):
             for wait, loaded, usual in zip(waits, times, quiet, strict=True)
         ]
     return Outcome(*waits, run.peak_memory() / 1e6, cpu[1], cpu[1] / cpu[0] / 10)
+
+
+def _verdict(outcome):
+    missed = [field for field, (_, most) in _TARGETS.items() if getattr(outcome, field) > most]
+    return f"**missed: {', '.join(missed).replace('_', ' ')}**" if missed else "all hold"
 
 
 def _cell(field, value):

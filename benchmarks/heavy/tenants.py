@@ -1,6 +1,7 @@
 """The two tenants of a run: the heavy one, and a bystander whose requests are timed."""
 
 import asyncio
+from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import count
 from time import perf_counter, time
@@ -8,12 +9,14 @@ from time import perf_counter, time
 import orjson
 
 from stilltrue_resolver import SHARDS, shard_of
+from stilltrue_resolver.engine.jobs.failures import kind_of
 from stilltrue_resolver.engine.jobs.runner import CLAIM_MS
+from stilltrue_resolver.state.jobs import Purge
 from stilltrue_resolver.store.redis.keys import ShardKeys
 
 from ..bench import require
 from ..contenders import TENANT_BY_SHARD
-from ..kafka import message
+from ..kafka import message, partition_of
 from ..workload import date, hit, recall, record
 
 _RECALL_INTERVAL, _ERASE_INTERVAL = 0.05, 0.2  # seconds
@@ -48,13 +51,15 @@ class Requests:
         """Hand each result to the `ask` that waits for it."""
         async for received in consumer:
             result = orjson.loads(received.value)
-            if (arrival := self._awaited.pop(result["request_id"], None)) and not arrival.done():
+            arrival, _ = self._awaited.pop(result["request_id"], (None, None))
+            if arrival and not arrival.done():
                 arrival.set_result(result)
 
     async def ask(self, request, topic="recalls"):
         """Send a request under a new id, and return its result."""
         id = f"r{next(self._numbers)}"
-        arrival = self._awaited[id] = asyncio.Future()
+        arrival = asyncio.Future()
+        self._awaited[id] = arrival, request.get("op", "recall")
         key, value = message(request | {"request_id": id})
         await self._producer.send(self.run.settings.topic(topic), value, key)
         return await arrival
@@ -65,22 +70,41 @@ class Requests:
         await asyncio.gather(*(self.ask(check | {"tenant": t}) for t in TENANT_BY_SHARD.values()))
         await self.run.until(self._jobs_are_done)
 
-    async def _jobs_are_done(self):
-        """Return whether no job is pending but the bystander's, who may always have one."""
+    async def pending_jobs(self):
+        """Return some jobs that are due or claimed, apart from the bystander's and their purge."""
         pipeline = self.run.redis.pipeline(transaction=False)
         for shard in range(SHARDS):
             key = ShardKeys(self.run.settings.prefix, shard).jobs
-            pipeline.zrangebyscore(key, 0, time() * 1_000 + CLAIM_MS, 0, 200)  # due, or claimed
-        return all(_BYSTANDER.encode() in job for jobs in await pipeline.execute() for job in jobs)
+            pipeline.zrangebyscore(key, 0, time() * 1_000 + CLAIM_MS, 0, 200)
+        jobs = (job for jobs in await pipeline.execute() for job in jobs)
+        return [job for job in jobs if _BYSTANDER.encode() not in job and kind_of(job) is not Purge]
+
+    async def outstanding(self):
+        """Say what has not finished, for a case that takes too long."""
+        jobs = [job[:60] for job in await self.pending_jobs()]
+        return f"Unanswered: {Counter(kind for _, kind in self._awaited.values())}. Jobs: {jobs}."
+
+    async def _jobs_are_done(self):
+        return not await self.pending_jobs()
 
 
 class HeavyTenant:
-    """A new tenant in the bystander's shard, where it can do the most harm."""
+    """A new tenant in the bystander's shard and partition, where it can do the most harm."""
 
     def __init__(self, requests, label):
         self.requests, self.run = requests, requests.run
         names = (f"{label}-{n}" for n in count())
-        self.name = next(name for name in names if shard_of(name) == shard_of(_BYSTANDER))
+        self.name = next(name for name in names if _place(name) == _place(_BYSTANDER))
+
+    async def hold(self, messages):
+        """Send writes in an open transaction, and return the function that commits it.
+
+        They go to another partition than the bystander's, since Kafka gives no consumer of
+        committed messages anything that follows them.
+        """
+        keys = (b"%d" % n for n in count())
+        key = next(key for key in keys if partition_of(key) != partition_of(_BYSTANDER.encode()))
+        return await self.run.kafka.hold("writes", [(key, value) for _, value in messages])
 
     def messages(self, bodies):
         """Return the keys and values of messages, which are this tenant's unless they name one."""
@@ -138,6 +162,10 @@ class Bystander:
         erase = {"op": "erase", "tenant": _BYSTANDER, "id": id, "at": date(1)}
         receipt = await self._requests.ask(erase, "writes")
         require(receipt.get("records") == [id], f"An erase got a wrong receipt: {receipt}")
+
+
+def _place(tenant):
+    return shard_of(tenant), partition_of(tenant.encode())
 
 
 async def _repeat(request, interval, working):

@@ -10,6 +10,7 @@ from ...messages.schemas import Status
 from ...state import row_names
 from ...state.rows import Premise, Timeline, Version
 from ...state.transaction import Inputs, Loading, Transaction
+from ...values.batches import batched
 from ...values.ids import Key
 from ...values.times import FOREVER
 from . import premises
@@ -18,6 +19,7 @@ from .lineage import Lineage
 from .premises import PremiseState
 
 DEEP = 16  # a connection is deep if this many lie upstream in a row, as on any circle
+_PREMISES_PER_STEP = 200
 
 # Returns the statuses of those of the connections that need not be evaluated.
 KnownStatuses = Callable[[list[Key]], Loading[dict[Key, Status]]]
@@ -130,9 +132,11 @@ class Evaluator:
         new_lists = set(premise_lists).difference(self._supports)
         if new := list({p for some in new_lists for p in some}.difference(self._premises)):
             self._tx.prefetch(premise.target for premise in new)
+        # Premises often share rows, and each is evaluated again until all of its rows are loaded.
+        for step in batched(new, _PREMISES_PER_STEP):
             yield
-            states = yield from self._tx.load_each(new, self._evaluate_premise)
-            self._premises.update(zip(new, states, strict=True))
+            states = yield from self._tx.load_each(step, self._evaluate_premise)
+            self._premises.update(zip(step, states, strict=True))
         for some in new_lists:
             found = list(map(self._premises.__getitem__, some))
             self._supports[some] = Support([s for s, _ in found], [inputs for _, inputs in found])

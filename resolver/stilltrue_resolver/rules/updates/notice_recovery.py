@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from ...messages import results
 from ...state import row_names
 from ...state.transaction import Loading, Transaction
 from ...values.ids import Key
@@ -24,6 +23,7 @@ class Sent(Struct, gc=False):
 
     tenant: Key
     key: Key
+    message_key: bytes
     sequence: int
     notice_id: str
 
@@ -43,7 +43,8 @@ def read(key: bytes | None, value: bytes | None) -> Sent | None:
     """Parse a connection's notice. Return None for whatever else the topic holds."""
     try:
         notice = _decode_notice(value or b"")
-        return Sent(*_decode_key(key or b""), notice.sequence, notice.notice_id)
+        tenant, connection = _decode_key(key := key or b"")
+        return Sent(tenant, connection, key, notice.sequence, notice.notice_id)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
@@ -62,9 +63,7 @@ def _recover_one(tx: Transaction, notice: Sent) -> bool:
         return False
     fingerprint = RECOVERED + notice.notice_id.encode()
     if notice.sequence == last.sequence:
-        last_id = notices.notice_id(
-            results.key(tx.tenant, notice.key), last.sequence, last.fingerprint
-        )
+        last_id = notices.notice_id(notice.message_key, last.sequence, last.fingerprint)
         if notice.notice_id == last_id or fingerprint == last.fingerprint:
             return False
         fingerprint = RECOVERED  # two notices share a sequence, so a further one must follow
