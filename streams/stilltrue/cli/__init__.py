@@ -4,8 +4,6 @@
 from . import (  # noqa: F401
     connections,
     episodes,
-    importing,
-    ingest,
     jobs,
     ledger,
     operating,
@@ -14,6 +12,7 @@ from . import (  # noqa: F401
     serving,
 )
 from .app import app
+from .loading import folders, importing, ingest  # noqa: F401
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
 """Prints for people and for programs. Users' text is never read as markup or terminal escapes."""
 
+import logging
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -45,6 +47,22 @@ def say(*parts: str | Text) -> None:
 def print_error(text: str) -> None:
     """Print an error or a warning on standard error, in red."""
     errors.print(Text("\n".join(map(plain, text.splitlines())), "red"))
+
+
+class _WarningPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_error(f"warning: {record.getMessage()}")
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    """Print the warnings that the client logs during the block."""
+    log, printer = logging.getLogger("stilltrue"), _WarningPrinter(logging.WARNING)
+    log.addHandler(printer)
+    try:
+        yield
+    finally:
+        log.removeHandler(printer)
 
 
 def print_json(value: Any) -> None:

@@ -97,7 +97,7 @@ class Importer:
         elif batch:
             puts = {index: put for index, (_, put) in dated.items()}
             erased, unchecked = finish(erased_puts(self._session, "writes", puts))
-            finish(self._session.transport.send(batch))
+            finish(self._session.send(batch))
             self._erased += [dated[index][0] for index in erased]
             self._unchecked += unchecked
         self._stored += len(batch) - len(erased)

@@ -10,14 +10,14 @@ from typing import IO, Annotated, Any
 import typer
 from rich.progress import Progress
 
-from ..client.adapters.fields import Fields
-from ..client.sync_client import StillTrue
-from . import output
-from .app import AsJson, command
-from .input.dates import DateReader
-from .input.files import InputFile
-from .input.importer import Importer
-from .input.mapping import RowMapper
+from ...client.adapters.fields import Fields
+from ...client.sync_client import StillTrue
+from .. import output
+from ..app import AsJson, command
+from ..input.dates import DateReader
+from ..input.files import InputFile
+from ..input.importer import Importer
+from ..input.mapping import RowMapper
 
 _FIELDS_PANEL = "Your own field names (a name, or a JSON pointer)"
 
@@ -78,7 +78,7 @@ def import_(
         valid_until=valid_until_field,
         expires_at=expires_field,
     )
-    with _progress(file, hide=dry_run) as tracked:
+    with output.warnings_shown(), _progress(file, hide=dry_run) as tracked:
         opened = InputFile(tracked, str(getattr(file, "name", "")), encoding)
         mapper = RowMapper(
             fact_key=st.session.parser.fact_key,

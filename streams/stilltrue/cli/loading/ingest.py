@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict
 
-from .. import logs
-from ..client.adapters.fields import Fields
-from ..client.async_client import AsyncStillTrue
-from ..ingest.encodings import PLACEHOLDER
-from ..settings import Settings
-from . import output
-from .app import app, command
-from .serving import Level
+from ... import logs
+from ...client.adapters.fields import Fields
+from ...client.async_client import AsyncStillTrue
+from ...ingest.encodings import PLACEHOLDER
+from ...settings import Settings
+from .. import output
+from ..app import app, command
+from ..serving import Level
 
 ingest = typer.Typer(help="Follow another system's changes.", no_args_is_help=True)
 app.add_typer(ingest, name="ingest", rich_help_panel="Running")
@@ -70,8 +70,8 @@ def debezium(
     log_level: Level = "info",
 ) -> None:
     """Keep stilltrue equal to a table, from its Debezium topic, until Ctrl-C."""
-    from ..ingest.columns import Columns  # aiokafka is slow to import
-    from ..ingest.debezium import Bridge
+    from ...ingest.columns import Columns  # aiokafka is slow to import
+    from ...ingest.debezium import Bridge
 
     fields = Fields(
         content=content_field,

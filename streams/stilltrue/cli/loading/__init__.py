@@ -1,0 +1,1 @@
+"""The commands that bring data in: from a file, a folder or a database."""
