@@ -3,21 +3,25 @@
 import asyncio
 import os
 import shutil
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+import traceback
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import psutil
+from aiokafka.errors import KafkaError
 from redis.asyncio import Redis
 
+from stilltrue.kafka.topics import admin
 from stilltrue.local import Stack, free_port
 from stilltrue.local.process import Process
 from stilltrue.settings import Settings
 
 from .kafka import KafkaClient
 from .meter import metered
+from .report import note
 
 TIMEOUT_SECONDS = 600
 _REWRITE_BYTES = 64 * 2**20  # Redis's default for auto-aof-rewrite-min-size
@@ -34,18 +38,20 @@ def require(condition, message):
 
 
 @contextmanager
-def servers(scale):
+def servers(scale, run_seconds):
     """Yield a `Bench` on a temporary Kafka and Redis."""
     with TemporaryDirectory(prefix="stilltrue-bench-") as folder, Stack(Path(folder)) as stack:
-        yield Bench(stack, scale)
+        yield Bench(stack, scale, run_seconds)
 
 
 class Bench:
     """The servers that all runs share, and the factor by which every size is multiplied."""
 
-    def __init__(self, stack, scale):
+    def __init__(self, stack, scale, run_seconds):
         self.stack = stack
         self.scale = scale
+        self.failures = []  # a sentence for each attempt that gave no figure
+        self._run_seconds = run_seconds
         self.profiler = lambda label, pid: nullcontext()
         self._numbers = count(1)
 
@@ -53,8 +59,22 @@ class Bench:
         """Return a size multiplied by the scale."""
         return max(least, round(size * self.scale))
 
+    async def attempt(self, contender, processes, scenario, extra_seconds=0):
+        """Return what `scenario` makes of a new `Run`. If it fails, note that and return None."""
+        name = f"{contender.name} with {processes} process{'es' * (processes > 1)}"
+        note(name)
+        limit = asyncio.timeout(self._run_seconds + extra_seconds)
+        try:
+            async with limit, self.run(contender, processes) as run:
+                return await scenario(run)
+        except Exception as error:  # whatever it was, the other runs may still give figures
+            note(traceback.format_exc())
+            cause = "it ran out of time" if limit.expired() else str(error) or repr(error)
+            self.failures.append(f"**{name} failed**: {cause.splitlines()[0][:200]}")
+            return None
+
     @asynccontextmanager
-    async def run(self, contender, workers=1):
+    async def run(self, contender, processes=1):
         """Yield a `Run` on new topics and an empty Redis, so that it inherits nothing."""
         kafka, redis = self.stack.kafka, self.stack.redis
         redis.kill()
@@ -62,39 +82,59 @@ class Bench:
         redis.start()
         prefix = f"bench{next(self._numbers)}"
         settings = Settings(kafka=kafka.address, redis=redis.url, prefix=prefix)
-        async with KafkaClient(settings) as topics, Redis.from_url(redis.url) as client:
-            run = Run(self, contender, topics, client)
-            try:
-                for _ in range(workers):
-                    run.launch()
-                await contender.ready(run)
-                yield run
-            finally:
-                for worker in run.workers:
-                    worker.kill()
-                shutil.rmtree(run.folder)
+        async with (
+            KafkaClient(settings) as topics,
+            Redis.from_url(redis.url) as client,
+            AsyncExitStack() as closing,
+        ):
+            run = Run(self, contender, topics, client, closing)
+            await contender.launch(run, processes)
+            await run.until_shared(contender.groups(settings), processes)
+            yield run
 
 
 class Run:
     """One contender's workers, with clients of their Kafka topics and their Redis."""
 
-    def __init__(self, bench, contender, kafka, redis):
+    def __init__(self, bench, contender, kafka, redis, closing):
         self.bench, self.contender, self.kafka, self.redis = bench, contender, kafka, redis
+        self.closing = closing  # unwound when the run ends
         self.settings = kafka.settings
         self.workers = []
+        self.postgres = None  # the server, if the contender has one
         self.http = None  # the address of the last worker launched
         self.folder = bench.stack.data / self.settings.prefix
         self.folder.mkdir()
+        closing.callback(shutil.rmtree, self.folder)
         names = ("kafka", "redis", "prefix")
         self.env = {f"STILLTRUE_{name.upper()}": getattr(self.settings, name) for name in names}
 
-    def launch(self):
+    def launch(self, command):
         """Start one more worker."""
         self.http = f"127.0.0.1:{free_port()}"
-        env = self.env | {"STILLTRUE_HTTP": self.http, "PYTHONPATH": Path(__file__).parents[1]}
-        command = ["env", *(f"{name}={value}" for name, value in env.items())]
-        log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Process([*command, *self.contender.command], self.folder, log))
+        command = [f"STILLTRUE_HTTP={self.http}", *command]
+        self.workers.append(self.start(command, f"worker-{len(self.workers)}"))
+
+    def start(self, command, name):
+        """Start a program with the run's settings. It is killed when the run ends."""
+        paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        env = self.env | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        command = ["env", *(f"{variable}={value}" for variable, value in env.items()), *command]
+        process = Process(command, self.folder, self.folder / f"{name}.log")
+        self.closing.callback(process.kill)
+        return process
+
+    async def until_shared(self, groups, members):
+        """Wait until each of these consumer groups has shared its partitions among its members."""
+        async with admin(self.settings) as client:
+
+            async def stable():
+                with suppress(KafkaError):
+                    replies = [await client.describe_consumer_groups([name]) for name in groups]
+                    found = [reply[0].groups[0] for reply in replies]
+                    return all(group[2] == "Stable" and len(group[5]) == members for group in found)
+
+            await self.until(stable, least_pause=0.1)
 
     @contextmanager
     def timed(self, count, label=None):
@@ -103,13 +143,13 @@ class Run:
         parties = {
             "worker": [worker.pid for worker in self.workers],
             "redis": [stack.redis.pid],
+            "postgres": [self.postgres.pid] if self.postgres else [],
             "kafka": [stack.kafka.pid],
-            "observer": [os.getpid()],
         }
         with self.bench.profiler(label, self.workers[0].pid), metered(count, parties) as cost:
             yield cost
 
-    async def until(self, condition):
+    async def until(self, condition, least_pause=0.005):
         """Wait for a condition. Polls get rarer, so that they cost about 1% in error and CPU."""
         began = perf_counter()
         while not await condition():
@@ -118,7 +158,7 @@ class Run:
                     raise Failed(f"{self.contender.name} exited:\n{worker.output()[-3_000:]}")
             if (waited := perf_counter() - began) > TIMEOUT_SECONDS:
                 raise Failed(f"{self.contender.name} stalled:\n{worker.output()[-3_000:]}")
-            await asyncio.sleep(max(0.005, waited / 50))
+            await asyncio.sleep(max(least_pause, waited / 50))
 
     async def output(self, topic, starts, count):
         """Wait for `count` messages after the offsets `starts`, and return the end offsets."""

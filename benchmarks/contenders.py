@@ -1,30 +1,26 @@
 """How to start each contender, and how to tell from outside that it has applied its input."""
 
 import sys
-from contextlib import suppress
 from functools import cached_property, partial
 from time import time
 
-from aiokafka.errors import KafkaError
-
-from stilltrue.kafka import topics
 from stilltrue_resolver.engine.jobs.runner import CLAIM_MS
-from stilltrue_resolver.errors import Unavailable
 from stilltrue_resolver.store.protocol import SHARDS, shard_of
 from stilltrue_resolver.store.redis.keys import ShardKeys
 
 from . import environments
 from .bench import TIMEOUT_SECONDS
 from .kafka import message
+from .peers import database
 
 TENANT_BY_SHARD = {shard_of(name): name for name in (f"probe{n}" for n in range(20 * SHARDS))}
 
 
 class Peer:
-    """A program under test. `work` says how much of stilltrue's job it does."""
+    """A program under test. `lacks` says which parts of stilltrue's job it does not do."""
 
-    def __init__(self, name, work, command, share=1):
-        self.name, self.work, self._command = name, work, command
+    def __init__(self, name, lacks, command, groups=("writes", "recalls"), share=1):
+        self.name, self.lacks, self._command, self._groups = name, lacks, command, groups
         self.share = share  # of the standard workload
 
     @cached_property
@@ -32,23 +28,23 @@ class Peer:
         """The command that starts it. The first use may build its environment."""
         return self._command()
 
-    async def ready(self, run):
-        """Wait until it can be sent work. A peer needs no wait, since the warm-up covers it."""
+    def groups(self, settings):
+        """Return the names of its consumer groups. With none of its own, the prefix is the name."""
+        return [*map(settings.topic, self._groups)] or [settings.prefix]
+
+    async def launch(self, run, processes):
+        """Start it, with this many processes."""
+        for _ in range(processes):
+            run.launch(self.command)
 
     async def applied(self, run, marks):
         """Wait until it has applied its input. `marks` are the last write of each partition."""
-        keys = [f"{mark['tenant']}:{mark['metadata']['fact_id']}" for mark in marks]
+        keys = _fact_keys(marks)
 
         async def all_stored():
             return await run.redis.exists(*keys) == len(keys)
 
         await run.until(all_stored)
-
-    async def jobs_done(self, run):
-        """Wait for the work that its input has left in the background."""
-
-    async def before_recalls(self, run, workload):
-        """Prepare for the recalls, untimed."""
 
     async def connected(self, run, source, count):
         """Wait until it has stored `count` connections on this source."""
@@ -60,31 +56,31 @@ class Peer:
 
 
 class KafkaStreams(Peer):
-    """The Java peer, which keeps its versions in a state store of its own."""
+    """The Java peer. It takes more cores with threads, which cost less than a second JVM."""
 
-    async def before_recalls(self, run, workload):
-        """Export the state store to Redis, so that checking the recalls checks the store."""
-        exports = [{"tenant": t, "export": list(facts)} for t, facts in workload.facts.items()]
-        marks = workload.marks("exported")
-        await run.kafka.send("writes", map(message, exports + marks))
-        await self.applied(run, marks)
+    async def launch(self, run, processes):
+        run.launch([*self.command, str(processes)])
+
+
+class Postgres(Peer):
+    """The peer that keeps its versions in a Postgres of its own."""
+
+    async def launch(self, run, processes):
+        run.postgres = await run.closing.enter_async_context(database.postgres())
+        run.env["POSTGRES"] = run.postgres.url
+        await super().launch(run, processes)
+
+    async def applied(self, run, marks):
+        keys = _fact_keys(marks)
+
+        async def all_stored():
+            return await run.postgres.count_facts(keys) == len(keys)
+
+        await run.until(all_stored)
 
 
 class Stilltrue(Peer):
     """The stilltrue worker."""
-
-    async def ready(self, run):
-        """Wait until every worker has its share of the partitions."""
-
-        async def stable():
-            with suppress(KafkaError, Unavailable):
-                async with topics.admin(run.settings) as admin:
-                    names = map(run.settings.topic, ("state", "requests"))
-                    replies = [await admin.describe_consumer_groups([name]) for name in names]
-                groups = [reply[0].groups[0] for reply in replies]
-                return all(g[2] == "Stable" and len(g[5]) == len(run.workers) for g in groups)
-
-        await run.until(stable)
 
     async def applied(self, run, marks=()):
         """Wait for strong requests, which pass the barrier: first one, then one for each shard."""
@@ -113,6 +109,10 @@ class Stilltrue(Peer):
         await run.until(none_pending)
 
 
+def _fact_keys(writes):
+    return [f"{write['tenant']}:{write['metadata']['fact_id']}" for write in writes]
+
+
 def _here(*arguments):
     return lambda: [sys.executable, "-m", *arguments]
 
@@ -121,21 +121,22 @@ def _python(name, module):
     return partial(environments.python, name, module)
 
 
-_LATEST = "latest only"
-STILLTRUE = Stilltrue("stilltrue", "the whole contract", _here("stilltrue", "worker"))
+_ANY_PEER = "validation, strong recalls, connections, erasure, unkeyed producers"
+_LATEST_ONLY = f"history, {_ANY_PEER}"
+STILLTRUE = Stilltrue("stilltrue", "", _here("stilltrue", "worker"), ("state", "requests"))
+POSTGRES = Postgres("Postgres", _ANY_PEER, _python("postgres", "postgres"))
+KAFKA_STREAMS = KafkaStreams(
+    "Kafka Streams", _ANY_PEER, partial(environments.java, "kafka-streams", "Versioned"), groups=()
+)
 # Faust's cost is for each event, not each row. On the whole workload it would take half the run.
-FAUST = Peer("Faust agent", _LATEST, _python("faust", "faust_agent"), share=0.25)
-BARE = Peer("bare aiokafka loop", f"{_LATEST}: the ceiling", _here("benchmarks.peers.bare"))
-ECHO = Peer("echo", "none", _here("benchmarks.peers.bare", "echo"))
+FAUST = Peer("Faust agent", _LATEST_ONLY, _python("faust", "faust_agent"), groups=(), share=0.2)
+ECHO = Peer("echo", "everything", _here("benchmarks.peers.bare", "echo"))
 CONTENDERS = {
     "stilltrue": STILLTRUE,
+    "postgres": POSTGRES,
+    "kafka-streams": KAFKA_STREAMS,
+    "bare": Peer("bare aiokafka loop", _LATEST_ONLY, _here("benchmarks.peers.bare")),
+    "faststream": Peer("FastStream", _LATEST_ONLY, _python("faststream", "faststream_app")),
+    "quix": Peer("Quix Streams", _LATEST_ONLY, _python("quix", "quix_app"), groups=()),
     "faust": FAUST,
-    "faststream": Peer("FastStream", _LATEST, _python("faststream", "faststream_app")),
-    "quix": Peer("Quix Streams", _LATEST, _python("quix", "quix_app")),
-    "kafka-streams": KafkaStreams(
-        "Kafka Streams",
-        "history, in its own store",
-        partial(environments.java, "kafka-streams", "Versioned"),
-    ),
-    "bare": BARE,
 }

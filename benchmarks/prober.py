@@ -72,7 +72,11 @@ class Prober:
         They start at random, whether or not earlier ones are back, so a stall counts in full.
         """
         working, trips = asyncio.create_task(work), []
-        while not working.done():
-            trips.append(asyncio.create_task(self.trip()))
-            await asyncio.wait([working], timeout=expovariate(per_second))
-        return working.result(), await asyncio.gather(*trips)
+        try:
+            while not working.done():
+                trips.append(asyncio.create_task(self.trip()))
+                await asyncio.wait([working], timeout=expovariate(per_second))
+            return working.result(), await asyncio.gather(*trips)
+        finally:
+            for task in working, *trips:
+                task.cancel()

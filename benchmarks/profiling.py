@@ -6,19 +6,18 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from signal import SIGINT
 
 from stilltrue.local.process import Process
 
-from . import fanout, throughput
+from . import throughput
 from .bench import require
-from .contenders import CONTENDERS
+from .headline import fanout
 from .report import OUT, figure, table
 
 _STANDARD = lambda run: throughput.standard(run, run.bench.scale)  # noqa: E731
-_FANOUT = partial(fanout.scenario, probes=fanout.PROBES)
+_FANOUT = fanout.scenario
 LOADS = {"writes": _STANDARD, "recalls": _STANDARD, "connections": _FANOUT, "fanout": _FANOUT}
 _ROWS = 30
 
@@ -50,7 +49,7 @@ async def measure(bench, options):
             process.kill()
 
     bench.profiler = profiler
-    async with bench.run(CONTENDERS[(options.only or ["stilltrue"])[0]]) as run:
+    async with bench.run(options.contenders[0]) as run:
         await LOADS[options.load](run)
     return [*_tables(stacks.read_text()), f"The stacks are in {stacks}; speedscope opens them."]
 

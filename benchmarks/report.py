@@ -12,9 +12,10 @@ import psutil
 from stilltrue.local.cache import KAFKA_VERSION, REDIS_VERSION
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGE = DOCS / "explanation" / "benchmarks.md"
 RESULTS_PAGE = DOCS / "reference" / "benchmark-results.md"
+CHART = DOCS / "explanation" / "benchmarks.svg"
 OUT = Path(__file__).parent / "out"
+CORES = 2  # for each contender, with its servers and the load
 
 
 def note(text):
@@ -35,14 +36,9 @@ def figure(number):
     return f"{float(f'{number:.3g}'):,.0f}" if number >= 99.95 else f"{number:#.3g}"
 
 
-def at_least(what, value, target):
-    """Return a row of `targets` for a lower bound."""
-    return what, figure(value), f"at least {target:.3g}", _met(value >= target)
-
-
 def at_most(what, value, target):
     """Return a row of `targets` for an upper bound."""
-    return what, figure(value), f"at most {target:.3g}", _met(value <= target)
+    return what, figure(value), f"at most {target:.3g}", yes_or_no(value <= target)
 
 
 def targets(rows):
@@ -54,7 +50,7 @@ def machine(scale):
     """Return a sentence that gives the date, the hardware and the versions."""
     memory = psutil.virtual_memory().total / 2**30
     return (
-        f"Measured on {date.today()} at scale {scale:g}: {os.cpu_count()} cores, {memory:.0f} GiB, "
+        f"Measured on {date.today()} at scale {scale:g}: {min(CORES, os.cpu_count())} cores, {memory:.0f} GiB, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
         f"Kafka {KAFKA_VERSION}, Redis {REDIS_VERSION}."
     )
@@ -63,12 +59,13 @@ def machine(scale):
 def write(name, text):
     """Replace what stands between a section's two marker comments."""
     between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)"
-    path = RESULTS_PAGE if name in ("wide", "heavy") else PAGE
+    path = RESULTS_PAGE
     page, replaced = re.subn(between, lambda _: f"{text}\n", path.read_text())
     if not replaced:
         sys.exit(f"{path} has no <!-- {name} --> and <!-- /{name} --> to write between.")
     path.write_text(page)
 
 
-def _met(met):
+def yes_or_no(met):
+    """Return the cell that says whether a target was met."""
     return "yes" if met else "**no**"

@@ -1,86 +1,115 @@
-"""Times a contender on a backlog of the standard workload, and checks what it answers."""
+"""Sends the standard workload to a contender, times it, and checks what it answers."""
 
+import asyncio
 import gc
-from dataclasses import dataclass
+from collections import defaultdict
 from functools import cache
+from time import perf_counter
+
+import orjson
 
 from .bench import require
+from .contenders import STILLTRUE
 from .kafka import message
-from .meter import Cost
 from .workload import Workload
 
 WARM_UP = 0.1  # of the workload
-
-
-@dataclass
-class Outcome:
-    """What the writes and the recalls of one run cost."""
-
-    writes: Cost
-    recalls: Cost
-    memory: float  # Redis's growth, divided by the bytes written
+_TICK = 0.005  # seconds between the sends of a paced stream
+_further = defaultdict(list)  # by workload
 
 
 @cache
+def workload(name, scale, tenants=None):
+    """Return a workload, made once for all runs."""
+    made = Workload(name, scale, tenants)
+    gc.freeze()  # or a garbage collection would pause this process for a second
+    return made
+
+
 def workloads(scale):
     """Return the warm-up's workload and the timed one."""
-    both = Workload("w", scale * WARM_UP), Workload("t", scale)
-    gc.freeze()  # or a garbage collection would pause this process for a second
-    return both
+    return workload("w", scale * WARM_UP), workload("t", scale)
 
 
-async def standard(run, scale, keyed=True):
-    """Warm up, then time the standard workload's writes and recalls."""
-    await warm_up(run, scale, keyed)
-    _, workload = workloads(scale)
+def further_writes(workload, count):
+    """Return the `count` writes that follow a workload's, which are the same for every run."""
+    made = _further[workload]
+    made += workload.more_writes(max(0, count - len(made)))
+    gc.freeze()
+    return made[:count]
+
+
+async def standard(run, scale):
+    """Return the cost of the writes, that of the recalls, and Redis's growth for a byte written."""
+    await warm_up(run, scale)
+    _, timed = workloads(scale)
     before = await run.memory()
-    await store(run, workload)
-    written = await writes(run, workload, keyed, "writes")
+    await store(run, timed)
+    written = await writes(run, timed, label="writes")
     await run.aof_at_rest()  # or the recalls would be charged with it
-    sent = *workload.stored, *workload.connections, *workload.writes
-    memory = (await run.memory() - before) / sum(len(value) for _, value in sent)
-    return Outcome(written, await recalls(run, workload, keyed, "recalls"), memory)
+    sent = sum(len(value) for _, value in (*timed.stored, *timed.connections, *timed.writes))
+    memory = (await run.memory() - before) / sent
+    return written, await recalls(run, timed, timed.recalls, label="recalls"), memory
 
 
-async def warm_up(run, scale, keyed=True):
+async def warm_up(run, scale):
     """Run a small workload, and return it."""
-    workload, _ = workloads(scale)
-    await store(run, workload)
-    await writes(run, workload, keyed)
-    await recalls(run, workload, keyed)
-    return workload
+    warm = workload("w", scale * WARM_UP)
+    await store(run, warm)
+    await writes(run, warm)
+    await recalls(run, warm, warm.recalls)
+    return warm
 
 
 async def store(run, workload):
     """Send what the workload's tenants hold at first, and wait until it is applied."""
-    marks = workload.marks("stored")
-    await run.kafka.send("writes", [*workload.stored, *map(message, marks)])
+    await send_and_wait(run, workload.stored, workload.marks("stored"))
+    if run.contender is STILLTRUE:  # no peer follows premises on records
+        await run.kafka.send("connections", workload.connections)
+        await STILLTRUE.jobs_done(run)
+    await run.aof_at_rest()
+
+
+async def send_and_wait(run, writes, marks=()):
+    """Send writes as fast as Kafka takes them, and wait until they are applied."""
+    await run.kafka.send("writes", [*writes, *map(message, marks)])
     await run.contender.applied(run, marks)
-    await run.kafka.send("connections", workload.connections)
-    await run.contender.jobs_done(run)
 
 
 async def writes(run, workload, keyed=True, label=None):
-    """Time a backlog of the workload's writes."""
-    marks = workload.marks("written")
-    backlog = [*_keyed(workload.writes, keyed), *map(message, marks)]
-    release = await run.kafka.hold("writes", backlog)
-    with run.timed(len(workload.writes), label) as cost:
+    """Time a backlog of the workload's writes. For stilltrue that includes their notices."""
+    marks, starts = workload.marks("written"), await run.kafka.ends("reassessments")
+    reopened = workload.reopened if run.contender is STILLTRUE else set()
+    backlog = workload.writes if keyed else [(None, value) for _, value in workload.writes]
+    release = await run.kafka.hold("writes", [*backlog, *map(message, marks)])
+    with run.timed(len(backlog), label) as cost:
         await release()
         await run.contender.applied(run, marks)
-        await run.contender.jobs_done(run)
+        if reopened:
+            await STILLTRUE.jobs_done(run)
+            await run.output("reassessments", starts, len(reopened))
+    await check_notices(run, starts, reopened)
     return cost
 
 
-async def recalls(run, workload, keyed=True, label=None):
+async def check_notices(run, starts, reopened):
+    """Require that the notices since `starts` reopen exactly these connections, and return them."""
+    ends = await run.kafka.ends("reassessments")
+    notices = [notice async for notice in run.kafka.read("reassessments", starts, ends)]
+    found = {(notice["tenant"], notice["connection_id"], notice["status"]) for notice in notices}
+    wrong = len(found ^ {(*names, "reopened") for names in reopened})
+    require(not wrong, f"{run.contender.name}: {wrong:,} notices are missing or uncalled for.")
+    return notices
+
+
+async def recalls(run, workload, requests, label=None):
     """Time a backlog of the workload's recalls, and check every answer."""
-    await run.contender.before_recalls(run, workload)
     starts = await run.kafka.ends("results")
-    release = await run.kafka.hold("recalls", _keyed(workload.recalls, keyed))
-    with run.timed(len(workload.recalls), label) as cost:
+    release = await run.kafka.hold("recalls", requests)
+    with run.timed(len(requests), label) as cost:
         await release()
         ends = await run.output("results", starts, cost.count)
-    unanswered = set(workload.expected)
+    unanswered = {orjson.loads(value)["request_id"] for _, value in requests}
     async for result in run.kafka.read("results", starts, ends):
         require(workload.is_right(result), f"{run.contender.name} answered wrongly: {result}")
         unanswered.discard(result["request_id"])
@@ -88,5 +117,12 @@ async def recalls(run, workload, keyed=True, label=None):
     return cost
 
 
-def _keyed(messages, keyed):
-    return messages if keyed else [(None, value) for _, value in messages]
+async def paced(run, writes, rate):
+    """Send the writes at a steady rate, and return the rate that was reached."""
+    began, sent = perf_counter(), 0
+    while sent < len(writes):
+        await asyncio.sleep(_TICK)
+        due = int((perf_counter() - began) * rate)
+        await run.kafka.send("writes", writes[sent:due])
+        sent = due
+    return len(writes) / (perf_counter() - began)

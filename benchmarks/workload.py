@@ -10,7 +10,7 @@ import orjson
 
 from .kafka import PARTITIONS, message, partition_of
 
-TENANTS, STORED, WRITES, RECALLS = 100_000, 100_000, 300_000, 30_000
+TENANTS, STORED, WRITES, RECALLS = 100_000, 100_000, 200_000, 30_000
 CANDIDATES, WRITE_BYTES = 10, 240
 _REWRITES, _DELETES = 0.25, 0.05  # of the writes; the others are new records
 _NEW_FACTS = 0.5  # of the new records; the others revise a fact
@@ -110,7 +110,7 @@ class Workload:
         self.name = name
         self._random = Random(name)
         self._seconds = 0
-        count = tenants or max(1, round(TENANTS * scale))
+        self.tenants = count = tenants or max(1, round(TENANTS * scale))
         self._tenants = [_Tenant(f"{name}{n}") for n in range(count)]
         # Zipf's law, flattened for the busiest thousandth. A thirtieth send half of the writes.
         self._activity = [1 / (rank + count / 1_000) for rank in range(1, count + 1)]
@@ -122,8 +122,7 @@ class Workload:
         self.stored = [message(version.body) for version in first]
         self.connections = [message(_drawn_from(version)) for version in pinned]
 
-        writers = self._draw(self._tenants, self._activity, max(500, round(WRITES * scale)))
-        self.writes = [message(self._write(tenant)) for tenant in writers]
+        self.writes = self.more_writes(max(500, round(WRITES * scale)))
         #: The tenant and id of each connection that the writes reopen.
         self.reopened = {(v.body["tenant"], f"c-{v.record.id}") for v in pinned if not v.current}
 
@@ -131,9 +130,17 @@ class Workload:
         searchable = [len(tenant.records) >= CANDIDATES for tenant in self._tenants]
         weights = map(float.__mul__, self._activity, searchable)
         readers = self._draw(self._tenants, weights, max(20, round(RECALLS * scale)))
-        self.expected = {}  # what `_answer` should find in each request's result
+        self._expected = {}  # each recall's memories, withheld ids and premises
         self.recalls = [message(self._recall(tenant)) for tenant in readers]
-        del self._tenants
+
+    def more_writes(self, count):
+        """Return writes that go on from the last ones. They may outdate the expected answers."""
+        writers = self._draw(self._tenants, self._activity, count)
+        return [message(self._write(tenant)) for tenant in writers]
+
+    def asking(self, recalls, premises):
+        """Return copies of these recalls that all ask for premises, or of which none does."""
+        return [message(_asking(orjson.loads(value), premises)) for _, value in recalls]
 
     def marks(self, label):
         """Return one write for each partition, to mark the end of a backlog."""
@@ -142,7 +149,9 @@ class Workload:
 
     def is_right(self, result):
         """Return whether a result has the expected memories, withheld ids and premises."""
-        return _answer(result) == self.expected[result["request_id"]]
+        id, _, asked = result["request_id"].partition("+")
+        memories, withheld, premises = self._expected[id]
+        return _answer(result) == (memories, withheld, premises if asked else [])
 
     def _draw(self, tenants, weights, count):
         return self._random.choices(tenants, cum_weights=[*accumulate(weights)], k=count)
@@ -186,9 +195,7 @@ class Workload:
 
     def _recall(self, tenant):
         """Return a recall of any ten records, each at any of its versions, and note its answer."""
-        id = f"{self.name}-{len(self.expected)}"
         bare = self._random.random() < _BY_BARE_ID
-        with_premises = self._random.random() < _WITH_PREMISES
         hits, found = [], defaultdict(list)
         for rank, chosen in enumerate(self._random.sample(tenant.records, CANDIDATES)):
             body = {"id": chosen.id} if bare else self._random.choice(chosen.versions).body
@@ -202,11 +209,17 @@ class Workload:
                 continue
             unchanged = bare and winner.record in records  # so it comes back with no content
             memories.append((winner.record.id, None if unchanged else winner.body["content"]))
-            if with_premises:
-                premises.append((winner.record.id, _FIRST + timedelta(seconds=winner.seconds)))
-        self.expected[id] = memories, withheld, premises
-        options = {"include_premises": True} if with_premises else {}
-        return recall(tenant.name, id, hits, current_fact_resolver=options)
+            premises.append((winner.record.id, _FIRST + timedelta(seconds=winner.seconds)))
+        id = f"{self.name}-{len(self._expected)}"
+        self._expected[id] = memories, withheld, premises
+        return _asking(recall(tenant.name, id, hits), self._random.random() < _WITH_PREMISES)
+
+
+def _asking(request, premises):
+    """Return a recall with or without premises. Its id says which."""
+    id = f"{request['request_id'].removesuffix('+premises')}{'+premises' * premises}"
+    options = {"include_premises": True} if premises else {}
+    return request | {"request_id": id, "current_fact_resolver": options}
 
 
 def _ties(seconds, *versions):

@@ -5,17 +5,17 @@ from faststream import AckPolicy, FastStream
 from faststream.kafka import KafkaBroker
 from redis.asyncio import Redis
 
-from . import latest
+from . import common, latest
 
 broker = KafkaBroker(
-    latest.KAFKA,
+    common.KAFKA,
     acks="all",
-    max_batch_size=latest.SEND_BYTES,
-    max_request_size=latest.SEND_BYTES,
+    max_batch_size=common.SEND_BYTES,
+    max_request_size=common.SEND_BYTES,
     apply_types=False,
     logger=None,
 )
-redis = Redis.from_url(latest.REDIS)
+redis = Redis.from_url(common.REDIS)
 
 
 async def undecoded(message):
@@ -27,6 +27,7 @@ def batches(topic, most):
     return broker.subscriber(
         topic,
         group_id=topic,
+        heartbeat_interval_ms=common.HEARTBEAT_MS,
         batch=True,
         max_records=most,
         batch_timeout_ms=20,  # it also sleeps this long after an empty poll
@@ -37,18 +38,17 @@ def batches(topic, most):
     )
 
 
-@batches(latest.WRITES, latest.WRITE_BATCH)
+@batches(common.WRITES, common.WRITE_BATCH)
 async def apply(values):
-    await latest.store(redis, values)
+    await latest.run(redis, latest.apply(values))
 
 
-@batches(latest.RECALLS, latest.RECALL_BATCH)
+@batches(common.RECALLS, common.RECALL_BATCH)
 async def answer(values):
-    recalls = latest.Recalls(values)
-    results = recalls.results(await redis.mget(recalls.keys))
-    await broker.publish_batch(*results, topic=latest.RESULTS, partition=0)
+    results = await latest.run(redis, latest.answer(values))
+    await broker.publish_batch(*results, topic=common.RESULTS, partition=0)
 
 
 if __name__ == "__main__":
-    latest.tune_gc()
+    common.tune_gc()
     uvloop.run(FastStream(broker, logger=None).run())

@@ -1,76 +1,80 @@
-"""The job of every Python peer: keep each fact's latest version in Redis, and answer from it.
+"""Keeps each fact's latest version in Redis, and answers from it.
 
-It is as cheap as it can be: no validation, no history, and dates compared as text, which the
-workload's single date format allows. MGET then MSET is faster than a script, and is safe while
-producers key by tenant.
+A fact's row is an instant and then the write, or the instant alone after a delete. A record's row
+is its fact's key. MGET then MSET is faster than a script, and is safe while producers key by
+tenant. `apply` and `answer` yield Redis commands, so that sync and async peers can both run them.
 """
 
-import gc
-import os
+from datetime import datetime
+from struct import Struct
 
 import orjson
 
-KAFKA, REDIS, PREFIX = (os.environ[f"STILLTRUE_{name}"] for name in ("KAFKA", "REDIS", "PREFIX"))
-WRITES, RECALLS, RESULTS = (f"{PREFIX}.{name}" for name in ("writes", "recalls", "results"))
-WRITE_BATCH, RECALL_BATCH = 5_000, 500
-SEND_BYTES = 3_000_000  # holds the results of one batch of recalls
+from .common import Recalls
 
-_DATE = 24  # a stored value is the date, then the message
+_INSTANT = Struct(">d")  # as bytes, positive numbers keep their order
+_SIZE = _INSTANT.size
 
 
-def tune_gc():
-    """Make garbage collections rare, as the stilltrue worker does."""
-    gc.freeze()
-    gc.set_threshold(100_000)
+def apply(values):
+    """Store a batch of writes."""
+    rows, fact_of, deletes = {}, {}, {}
+    pack, parse = _INSTANT.pack, datetime.fromisoformat
+    for value in values:
+        write = orjson.loads(value)
+        tenant = write["tenant"]
+        record = f"{tenant}#{write['id']}"
+        if "op" in write:
+            deletes[record] = write["id"]
+            continue
+        fact_of[record] = fact = f"{tenant}:{write['metadata']['fact_id']}"
+        row = pack(parse(write["updated_at"]).timestamp()) + value
+        if row > rows.get(fact, b""):
+            rows[fact] = row
+
+    earlier = [record for record in deletes if record not in fact_of]
+    found = zip(earlier, (yield from _get(earlier)), strict=True)
+    earlier_facts = {record: fact.decode() for record, fact in found if fact}
+    facts = list({*rows, *earlier_facts.values()})
+    stored = dict(zip(facts, (yield from _get(facts)), strict=True))
+    changed = {f: row for f, row in rows.items() if row[:_SIZE] > (stored[f] or b"")[:_SIZE]}
+    for record, id in deletes.items():
+        fact = fact_of.get(record) or earlier_facts.get(record)
+        row = changed.get(fact) or stored.get(fact) or b""
+        if len(row) > _SIZE and orjson.loads(row[_SIZE:])["id"] == id:
+            changed[fact] = row[:_SIZE]
+    if changed := changed | fact_of:
+        yield "MSET", *(part for pair in changed.items() for part in pair)
 
 
-class Writes:
-    """A batch of writes: MGET its `keys`, and MSET what `later` makes of the rows."""
-
-    def __init__(self, values):
-        self._rows = rows = {}
-        for value in values:
-            write = orjson.loads(value)
-            key = f"{write['tenant']}:{write['metadata']['fact_id']}"
-            row = write["updated_at"].encode() + value
-            if row > rows.get(key, b""):
-                rows[key] = row
-        self.keys = list(rows)
-
-    def later(self, rows):
-        pairs = zip(self._rows.items(), rows, strict=True)
-        return {key: new for (key, new), old in pairs if not old or new > old}
+def answer(values):
+    """Return the results of a batch of recalls."""
+    recalls = Recalls(values)
+    bare_facts = yield from _get(recalls.bare_records)
+    facts = recalls.facts(fact and fact.decode() for fact in bare_facts)
+    rows = zip(facts, (yield from _get(facts)), strict=True)
+    return recalls.results({fact: row[_SIZE:] for fact, row in rows if row})
 
 
-async def store(redis, values):
-    writes = Writes(values)
-    if later := writes.later(await redis.mget(writes.keys)):
-        await redis.mset(later)
+async def run(redis, commands):
+    """Run `apply` or `answer` with an async client, and return its value."""
+    reply = None
+    try:
+        while True:
+            reply = await redis.execute_command(*commands.send(reply))
+    except StopIteration as done:
+        return done.value
 
 
-class Recalls:
-    """A batch of requests: MGET its `keys`, and give the rows to `results`."""
-
-    def __init__(self, values):
-        self._requests = [orjson.loads(value) for value in values]
-        self.keys = [
-            f"{request['tenant']}:{candidate['metadata']['fact_id']}"
-            for request in self._requests
-            for candidate in request["candidates"]
-        ]
-
-    def results(self, rows):
-        rows = iter(rows)
-        return [_result(request, rows) for request in self._requests]
+def run_sync(redis, commands):
+    """Run `apply` or `answer` with a sync client, and return its value."""
+    reply = None
+    try:
+        while True:
+            reply = redis.execute_command(*commands.send(reply))
+    except StopIteration as done:
+        return done.value
 
 
-def _result(request, rows):
-    memories, promoted = [], []
-    for memory, row in zip(request["candidates"], rows, strict=False):
-        if row and row[:_DATE].decode() > memory["updated_at"]:
-            score, memory = memory["score"], orjson.loads(row[_DATE:])
-            memory["score"] = score
-            promoted.append(memory["id"])
-        memories.append(memory)
-    names = {"request_id": request["request_id"], "tenant": request["tenant"]}
-    return orjson.dumps({**names, "status": "ok", "memories": memories, "promoted": promoted})
+def _get(keys):
+    return (yield ("MGET", *keys)) if keys else []

@@ -98,12 +98,12 @@ def tombstones(op, tenant, n, targets, **options):
     return Plan(op, bodies, {"writes": writes}, then=recalls(writes[-1:], []), **options)
 
 
-@case(10_000, "writes")
+@case(3_000, "writes")
 def one_tenant(t, n):
     return puts(facts(t, n))
 
 
-@case(10_000, "tenants")
+@case(3_000, "tenants")
 def many_tenants(t, n):
     return puts([record(f"{t}-{k}", "m", "f", k) for k in range(n)])
 
@@ -112,23 +112,23 @@ def _over_tenants(t, n):
     return [record(f"{t}-{k % 1_000}", f"m{k}", f"f{k // 3_000}", k) for k in range(n)]
 
 
-@case(10_000, "writes")
+@case(3_000, "writes")
 def keyed(t, n):
     return puts(_over_tenants(t, n))
 
 
-@case(10_000, "writes")
+@case(3_000, "writes")
 def unkeyed(t, n):
     return puts(_over_tenants(t, n), keyed=False, topics_only=True)
 
 
-@case(10_000, "writes")
+@case(3_000, "writes")
 def rewrites(t, n):
     first = facts(t, n)
     return puts([write | {"updated_at": date(LATER)} for write in first], setup={"writes": first})
 
 
-@case(10_000, "writes")
+@case(3_000, "writes")
 def records_of_100_bytes(t, n):
     return puts(facts(t, n, size=100))
 
@@ -138,24 +138,24 @@ def records_of_100_kb(t, n):
     return puts(facts(t, n, size=100_000))
 
 
-@case(10_000, "versions")
+@case(3_000, "versions")
 def long_fact(t, n):
     return puts(versions(t, n), stale=0)
 
 
-@case(10_000, "versions")
+@case(3_000, "versions")
 def long_fact_recall(t, n):
     writes = versions(t, n)
     return recalls(writes[:1], writes[-1:], writes, REQUESTS)
 
 
-@case(10_000, "versions")
+@case(3_000, "versions")
 def long_fact_as_of(t, n):
     writes = versions(t, n)
     return recalls(writes[:1], [writes[n // 2]], writes, REQUESTS, as_of=date(n // 2))
 
 
-@case(10_000, "versions")
+@case(3_000, "versions")
 def long_fact_history(t, n):
     page = {"op": "history", "tenant": t, "fact_id": "f", "limit": 10}
 
@@ -165,7 +165,7 @@ def long_fact_history(t, n):
     return Plan("history", [page] * REQUESTS, {"writes": versions(t, n)}, right=right)
 
 
-@case(10_000, "facts")
+@case(3_000, "facts")
 def one_candidate(t, n):
     writes = facts(t, n)
     return recalls(writes[:1], writes[:1], writes, REQUESTS)
@@ -180,17 +180,17 @@ def _ten(t, n, **resolver):
     return plan
 
 
-@case(10_000, "facts")
+@case(3_000, "facts")
 def ten_candidates(t, n):
     return _ten(t, n)
 
 
-@case(10_000, "facts")
+@case(3_000, "facts")
 def ten_with_premises(t, n):
     return _ten(t, n, include_premises=True)
 
 
-@case(10_000, "facts")
+@case(3_000, "facts")
 def ten_with_chain(t, n):
     return _ten(t, n, include_supersession_chain=True)
 

@@ -16,7 +16,7 @@ from .ways import TOPICS, WAYS, Topics
 
 GROWTH = 1.5
 CASE_SECONDS = 90  # one slow case must not hold up the rest
-_WARM_UP = 0.02  # the scale of the standard warm-up
+_WARM_UP = 0.05  # of the standard warm-up
 _PARTIES = "observer", "worker", "redis"  # the observer is the client here
 
 

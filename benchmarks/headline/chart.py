@@ -2,10 +2,10 @@
 
 from html import escape
 
-from .report import figure
+from ..report import figure
 
 _LABELS, _BAR, _VALUE, _ROW, _TOP = 140, 250, 80, 28, 44
-OURS, PEER, CEILING = "#1f6feb", "#8c959f", "#d0d7de"
+OURS, HISTORY, LATEST_ONLY = "#1f6feb", "#6e7781", "#d0d7de"
 
 
 def bars(colours, panels):
