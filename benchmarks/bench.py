@@ -67,7 +67,9 @@ class Bench:
         try:
             async with limit, self.run(contender, processes) as run:
                 return await scenario(run)
-        except Exception as error:  # whatever it was, the other runs may still give figures
+        except (Exception, asyncio.CancelledError) as error:  # the other runs may give figures
+            if asyncio.current_task().cancelling():  # by Ctrl-C, and not leaked by a client
+                raise
             note(traceback.format_exc())
             cause = "it ran out of time" if limit.expired() else str(error) or repr(error)
             self.failures.append(f"**{name} failed**: {cause.splitlines()[0][:200]}")

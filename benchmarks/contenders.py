@@ -19,6 +19,8 @@ TENANT_BY_SHARD = {shard_of(name): name for name in (f"probe{n}" for n in range(
 class Peer:
     """A program under test. `lacks` says which parts of stilltrue's job it does not do."""
 
+    warm_ups = 1  # how often it answers the warm-up's recalls
+
     def __init__(self, name, lacks, command, groups=("writes", "recalls"), share=1):
         self.name, self.lacks, self._command, self._groups = name, lacks, command, groups
         self.share = share  # of the standard workload
@@ -57,6 +59,8 @@ class Peer:
 
 class KafkaStreams(Peer):
     """The Java peer. It takes more cores with threads, which cost less than a second JVM."""
+
+    warm_ups = 10  # or the JVM would still be compiling while it is timed
 
     async def launch(self, run, processes):
         run.launch([*self.command, str(processes)])

@@ -96,7 +96,8 @@ class KafkaClient:
 
     async def read(self, topic, starts, ends):
         """Yield each message between two results of `ends`, decoded."""
-        left = sum(ends) - sum(starts)
+        if not (left := sum(ends) - sum(starts)):
+            return  # aiokafka raises CancelledError if it is stopped as soon as it has started
         async with self.reader(topic, starts) as consumer:
             while left:
                 for (_, number), records in (await consumer.getmany(timeout_ms=1_000)).items():

@@ -48,9 +48,9 @@ def targets(rows):
 
 def machine(scale):
     """Return a sentence that gives the date, the hardware and the versions."""
-    memory = psutil.virtual_memory().total / 2**30
+    cores, memory = min(CORES, os.cpu_count()), psutil.virtual_memory().total / 2**30
     return (
-        f"Measured on {date.today()} at scale {scale:g}: {min(CORES, os.cpu_count())} cores, {memory:.0f} GiB, "
+        f"Measured on {date.today()} at scale {scale:g}: {cores} cores, {memory:.0f} GiB, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
         f"Kafka {KAFKA_VERSION}, Redis {REDIS_VERSION}."
     )

@@ -57,7 +57,7 @@ async def warm_up(run, scale):
     warm = workload("w", scale * WARM_UP)
     await store(run, warm)
     await writes(run, warm)
-    await recalls(run, warm, warm.recalls)
+    await recalls(run, warm, warm.recalls * run.contender.warm_ups)
     return warm
 
 

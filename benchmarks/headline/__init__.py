@@ -2,4 +2,5 @@
 
 from . import costs, fanout, latency, peers
 
-SECTIONS = {"peers": peers, "costs": costs, "latency": latency, "fanout": fanout}
+# `costs` leaves out Kafka's CPU, so it goes first, while the broker's JVM is still warming up.
+SECTIONS = {"costs": costs, "peers": peers, "latency": latency, "fanout": fanout}
