@@ -18,6 +18,7 @@ from stilltrue.kafka.topics import admin
 from stilltrue.local import Stack, free_port
 from stilltrue.local.process import Process
 from stilltrue.settings import Settings
+from stilltrue_resolver.errors import Unavailable
 
 from .kafka import KafkaClient
 from .meter import metered
@@ -90,9 +91,14 @@ class Bench:
             AsyncExitStack() as closing,
         ):
             run = Run(self, contender, topics, client, closing)
-            await contender.launch(run, processes)
-            await run.until_shared(contender.groups(settings), processes)
-            yield run
+            try:
+                await contender.launch(run, processes)
+                await run.until_shared(contender.groups(settings), processes)
+                yield run
+            except BaseException:  # the logs are about to be deleted
+                for worker in run.workers:
+                    note(worker.output()[-3_000:])
+                raise
 
 
 class Run:
@@ -128,15 +134,15 @@ class Run:
 
     async def until_shared(self, groups, members):
         """Wait until each of these consumer groups has shared its partitions among its members."""
-        async with admin(self.settings) as client:
 
-            async def stable():
-                with suppress(KafkaError):
+        async def stable():
+            with suppress(KafkaError, Unavailable):
+                async with admin(self.settings) as client:
                     replies = [await client.describe_consumer_groups([name]) for name in groups]
-                    found = [reply[0].groups[0] for reply in replies]
-                    return all(group[2] == "Stable" and len(group[5]) == members for group in found)
+                found = [reply[0].groups[0] for reply in replies]
+                return all(group[2] == "Stable" and len(group[5]) == members for group in found)
 
-            await self.until(stable, least_pause=0.1)
+        await self.until(stable, least_pause=0.1)
 
     @contextmanager
     def timed(self, count, label=None):
@@ -155,11 +161,9 @@ class Run:
         """Wait for a condition. Polls get rarer, so that they cost about 1% in error and CPU."""
         began = perf_counter()
         while not await condition():
-            for worker in self.workers:
-                if not worker.running:
-                    raise Failed(f"{self.contender.name} exited:\n{worker.output()[-3_000:]}")
-            if (waited := perf_counter() - began) > TIMEOUT_SECONDS:
-                raise Failed(f"{self.contender.name} stalled:\n{worker.output()[-3_000:]}")
+            name, waited = self.contender.name, perf_counter() - began
+            require(all(worker.running for worker in self.workers), f"{name} exited.")
+            require(waited < TIMEOUT_SECONDS, f"{name} stalled.")
             await asyncio.sleep(max(least_pause, waited / 50))
 
     async def output(self, topic, starts, count):

@@ -86,6 +86,9 @@ class Postgres(Peer):
 class Stilltrue(Peer):
     """The stilltrue worker."""
 
+    async def launch(self, run, processes):
+        run.launch([*self.command, f"--processes={processes}"])
+
     async def applied(self, run, marks=()):
         """Wait for strong requests, which pass the barrier: first one, then one for each shard."""
         tenants = list(TENANT_BY_SHARD.values())

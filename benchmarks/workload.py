@@ -115,9 +115,8 @@ class Workload:
         # Zipf's law, flattened for the busiest thousandth. A thirtieth send half of the writes.
         self._activity = [1 / (rank + count / 1_000) for rank in range(1, count + 1)]
 
-        first = [
-            self._add(self._tenants[n % count]) for n in range(max(count, int(STORED * scale)))
-        ]
+        owners = (self._tenants[n % count] for n in range(max(count, int(STORED * scale))))
+        first = [self._add(tenant, new_fact=True) for tenant in owners]
         pinned = [v for n, v in enumerate(first, 1) if n % count % _CONNECTED == 0]
         self.stored = [message(version.body) for version in first]
         self.connections = [message(_drawn_from(version)) for version in pinned]
@@ -159,7 +158,7 @@ class Workload:
     def _write(self, tenant):
         kind, undeleted = self._random.random(), tenant.undeleted
         if kind >= _REWRITES + _DELETES or not undeleted:
-            return self._add(tenant).body
+            return self._add(tenant, new_fact=self._random.random() < _NEW_FACTS).body
         index = self._random.randrange(len(undeleted))
         if kind < _REWRITES:
             return self._put(tenant, undeleted[index]).body
@@ -169,8 +168,8 @@ class Workload:
         at = date(self._seconds, self._random.choice(_ZONES))
         return {"op": "delete", "tenant": tenant.name, "id": deleted.id, "at": at}
 
-    def _add(self, tenant):
-        if not tenant.facts or self._random.random() < _NEW_FACTS:
+    def _add(self, tenant, new_fact):
+        if new_fact:
             tenant.facts.append(fact := _Fact(f"f{len(tenant.facts)}"))
         else:
             fact = self._random.choice(tenant.facts)
