@@ -1,6 +1,7 @@
 """stilltrue beside its peers: first on a backlog, then on a paced stream."""
 
 from dataclasses import dataclass
+from math import ceil
 from statistics import median
 
 from .. import throughput
@@ -8,6 +9,7 @@ from ..contenders import CONTENDERS, KAFKA_STREAMS, POSTGRES, STILLTRUE
 from ..meter import Cost
 from ..prober import percentile, probing
 from ..report import figure, note, table
+from ..workload import WRITE_BYTES
 from . import chart
 from .goals import Goal, ratio
 
@@ -15,6 +17,7 @@ STREAM_WRITES, STREAM_RECALLS = 5_000, 250  # a second, which the slowest peer c
 STREAM_SECONDS = 3
 _PHASES = "writes", "recalls"
 _STORES = "redis", "postgres"
+_BUSY = 0.6  # of each core, which leaves room to catch up after an outage
 
 
 @dataclass
@@ -51,6 +54,7 @@ async def measure(bench, options):
         _stream_table(outcomes),
         table(("who", "what it does not do"), lacks),
         f"Runs of each: {options.repeats}. Every answer was checked.",
+        *_projection(outcomes.get(STILLTRUE, {}).get(1)),
         *_goals(rates, outcomes.get(STILLTRUE, {})),
     ]
 
@@ -100,6 +104,22 @@ def _stream_table(outcomes):
         rows.append((contender.name, best, *times, *cpu))
     header = "who", "processes", "recall's median ms", "p99 ms"
     return table((*header, "worker µs", "store µs", "Kafka µs"), rows)
+
+
+def _projection(runs):
+    """Yield what a million writes a second would need, by the arithmetic of the sizing page."""
+    if not runs:
+        return
+    # A microsecond for each of a million writes is one core.
+    cores = {p: median(run.writes.micros(p) for run in runs) for p in ("worker", "redis")}
+    memory = median(run.memory for run in runs) * WRITE_BYTES / 1_000
+    rows = [
+        ("worker processes, and at least as many partitions", ceil(cores["worker"] / _BUSY)),
+        ("Redis primaries", ceil(cores["redis"] / _BUSY)),
+        ("Redis memory", f"{memory:.2f} GB a second"),
+        ("Kafka, before replication", f"{WRITE_BYTES} MB a second"),
+    ]
+    yield table(("for a million writes a second, stilltrue needs", "projected"), rows)
 
 
 def _goals(rates, ours):

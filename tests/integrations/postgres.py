@@ -54,7 +54,7 @@ class Postgres(EmbeddedServer):
             user = [sys.executable, "-c", _DROP_ROOT]
         self.bin = home / "bin"
         options = "--username=test", "--auth=trust", "--no-sync", "--no-locale", "--encoding=UTF8"
-        subprocess.run([*user, self.bin / "initdb", *options, "db"], cwd=self.data, check=True)
+        subprocess.check_output([*user, self.bin / "initdb", *options, "db"], cwd=self.data)
         settings = {"listen_addresses": HOST, "port": self.port, "unix_socket_directories": ""}
         settings |= {"wal_level": "logical", "fsync": "off"}
         flags = [f"--{name}={value}" for name, value in settings.items()]
