@@ -10,12 +10,12 @@ import pytest
 from stilltrue_resolver.engine import Fence, RewindGuard
 from stilltrue_resolver.errors import Fenced, Unavailable, Unusable
 from stilltrue_resolver.messages import requests
-from stilltrue_resolver.rules.updates.writes import apply
+from stilltrue_resolver.rules.updates.writes import apply, first_rows
 from stilltrue_resolver.state.transaction import IndexRange
 from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.store.protocol import Commit, Edit, Group, Read, shard_of
 from stilltrue_resolver.values import times
-from tests.support.messages import ending, recall, record
+from tests.support.messages import connection, ending, on_record, recall, record
 from tests.support.rig import Rig
 
 
@@ -207,7 +207,8 @@ async def test_a_group_expects_the_rows_that_it_saw_not_those_read_for_its_neigh
     work = {(shard_of("t"), "t"): [one_read, two_reads]}
     transactor = rig.engine.transactor
     transactor._contended_until["t"] = times.FOREVER  # so that the two are groups of their own
-    await transactor.run(apply, work, RewindGuard(), lambda batch, _: [[write] for write in batch])
+    singly = lambda batch, _: [[write] for write in batch]  # noqa: E731
+    await transactor.run(apply, work, RewindGuard(), singly, first_rows=first_rows)
     versions = (await rig.ask({"op": "history", "fact_id": "f"}))["versions"]
     assert [version["id"] for version in versions] == ["mine", "theirs"]
 
@@ -219,3 +220,37 @@ async def test_a_read_may_name_no_rows(store, follow):
     reads = [Read("t", ranges=ranges, follow=follow), Read("t"), Read("t", [b"a"], ranges)]
     result = (await store.read({0: reads}))[0]
     assert (result.rows, result.pages) == ([[], [], [b"1"]], {0: [[b"m"]], 2: [[b"m"]]})
+
+
+def before_the_commit(rig, monkeypatch, interfere):
+    """Run `interfere`, as another worker would, just before the store's next commit."""
+    commit = rig.store.commit
+
+    async def interrupted(*args):
+        monkeypatch.undo()
+        await interfere()
+        return await commit(*args)
+
+    monkeypatch.setattr(rig.store, "commit", interrupted)
+
+
+@pytest.mark.parametrize("watching", ["earlier", "just before the commit"])
+async def test_a_watcher_hears_of_a_row_among_many(rig, monkeypatch, watching):
+    await rig.put("writes", record("old", 1, "before", "f7"))
+    await rig.put("connections", connection("c", 1, on_record("old", 1)))
+    if watching == "earlier":
+        await rig.drain()
+    else:
+        before_the_commit(rig, monkeypatch, rig.drain)
+    await rig.put("writes", *(record(f"m{n}", 2, fact=f"f{n}") for n in range(200)))
+    assert [notice["status"] for notice in await rig.notices()] == ["reopened"]
+
+
+async def test_only_the_refused_groups_of_a_batch_are_redone(rig, monkeypatch):
+    tenants = [f"t{n}" for n in range(64)]  # several in each shard
+    theirs = writes(rig, *(record("theirs", 1, fact="f", tenant=name) for name in tenants[40:]))
+    before_the_commit(rig, monkeypatch, lambda: rig.new_engine().apply(theirs))
+    await rig.engine.apply(writes(rig, *(record("m", 2, fact="f", tenant=t) for t in tenants)))
+    histories = [await rig.ask({"op": "history", "fact_id": "f", "tenant": t}) for t in tenants]
+    ids = [[version["id"] for version in history["versions"]] for history in histories]
+    assert ids == [["m"]] * 40 + [["m", "theirs"]] * 24

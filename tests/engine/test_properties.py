@@ -1,13 +1,11 @@
 """Seeded histories, delivered in any order, with repeats, by workers that race."""
 
 import asyncio
-import json
 import random
 
 import pytest
 
-from stilltrue_resolver.engine import JobRunner, fast_path
-from stilltrue_resolver.messages import requests
+from stilltrue_resolver.engine import JobRunner
 from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.values.batches import batched
 from tests.model import Model, generate
@@ -110,9 +108,9 @@ def pin(premise):
 
 
 @pytest.mark.parametrize("seed", seeds(8))
-async def test_the_fast_path_gives_the_whole_answer_or_none(seed):
-    """After each message, since most facts are settled only for a while."""
-    rng, rig, answered = random.Random(f"glances {seed}"), Rig(MemoryStore()), 0
+async def test_the_marks_on_facts_never_change_an_answer(seed):
+    """After each message, since most facts are marked only for a while."""
+    rng, rig = random.Random(f"marks {seed}"), Rig(MemoryStore())
     for tenant in "abcdef":
         history, model, puts = generate.history(rng, tenant, 40), Model(), []
         for topic, body, sent_ms in rng.sample(history, len(history)):
@@ -122,11 +120,7 @@ async def test_the_fast_path_gives_the_whole_answer_or_none(seed):
                 continue
             if body.get("op", "put") == "put":
                 puts.append(body)
-            for size in (1, 1, 2, 3) if puts else ():
-                hits = [hit | {"score": rng.random()} for hit in rng.choices(puts, k=size)]
+            if puts:
+                hits = [hit | {"score": rng.random()} for hit in rng.choices(puts, k=3)]
                 request = recall(*hits, tenant=tenant, request_id="r")
-                parsed = requests.read(rig.parser, json.dumps(request).encode())
-                for result, _ in (await fast_path.answer(rig.store, [parsed])).values():
-                    assert_matches(json.loads(result.value), model.answer(request, rig.epoch_now))
-                    answered += 1
-    assert answered
+                assert_matches(await rig.ask(request), model.answer(request, rig.epoch_now))

@@ -53,29 +53,22 @@ async def put_in_many_shards(rig, day):
     await rig.engine.apply(rig.decode("writes", body) for body in bodies)
 
 
-async def test_a_proxy_that_refuses_to_cross_slots_is_asked_only_once(proxy, proxied):
+async def test_no_command_or_transaction_crosses_slots(proxy, proxied):
     rig = Rig(proxied)
     for day in (1, 2):
         await put_in_many_shards(rig, day)
-    assert proxy.commands["CROSSES-SLOTS"] <= 5  # one WATCH, and the reads sent with it
-    assert proxy.commands["HSET"] == 4  # still in bulk, a shard at a time
+    assert proxy.commands["EXEC"] and not proxy.commands["CROSSES-SLOTS"]
     for tenant in range(4):
         history = await rig.ask({"op": "history", "fact_id": "f7", "tenant": f"t{tenant}"})
         assert [version["id"] for version in history["versions"]] == ["m2-7", "m1-7"]
 
 
-async def test_a_plain_redis_takes_all_shards_in_one_transaction(direct, redis_client):
-    await put_in_many_shards(Rig(direct), 1)
-    assert (await redis_client.info("commandstats"))["cmdstat_watch"]["calls"] == 1
-
-
-async def test_a_large_batch_of_one_tenant_fits_the_argument_limit(proxy, proxied):
+async def test_a_large_batch_of_one_tenant_fits_the_argument_limit(proxied):
     rig = Rig(proxied)
     await rig.put("writes", record("old", 1, "before", "f7"))
     await rig.put("connections", connection("c", 1, on_record("old", 1)))
     await rig.drain()
     await rig.put("writes", *(record(f"a{n}", 2, fact=f"g{n}") for n in range(2_100)))
-    assert proxy.commands["HSET"] == 3  # in bulk, with 8,402 items
     await rig.put("writes", *(record(f"b{n}", 2, fact=f"f{2_099 - n}") for n in range(2_100)))
     assert [notice["status"] for notice in await rig.notices()] == ["reopened"]
     history = await rig.ask({"op": "history", "fact_id": "g2099"})

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
 from math import ceil, inf
 
 from ..clock import Clock, wall_clock
@@ -19,14 +18,15 @@ from ..state.transaction import Loading, Transaction
 from ..store import budget
 from ..store.protocol import SHARDS, Offsets, Store, shard_of
 from ..values.ids import EVERY_TENANT
-from . import fast_path, loader
-from .fast_path import Answer
+from . import loader
 from .fence import Fence, Move
 from .listing import Lister
 from .loader import ShardTenant, Task
 from .matching import EmbeddingModel, Matcher
 from .rewind import RewindGuard
 from .transactor import Transactor
+
+Answer = tuple[Outgoing, Offsets]  # a result, and how much of the input it takes into account
 
 FORMAT = "2"  # of what is stored
 READABLE_FORMATS = ("1", FORMAT)  # format 2 only adds fields, so no row needs rewriting
@@ -83,21 +83,17 @@ class Engine:
         """
         guard = guard or RewindGuard()
         guard.reset()
-        erased_puts: set[int] = set()  # by identity, since a rule may run more than once
-
-        def rule(tx: Transaction, items: list[Write]) -> Loading[None]:
-            erased_puts.update(map(id, (yield from writes.apply(tx, items))))
-
         parts, commits = _divide_by_shard(batch), []
         for number, work in enumerate(parts):
             shards = range(number, SHARDS, len(parts))
             move = Move(fence, positions, shards) if fence and positions else None
-            commits.append(self.transactor.run(rule, work, guard, _split_by_fact, move))
-        await gather_all(commits)
+            run = self.transactor.run
+            commits.append(run(writes.apply, work, guard, _split_by_fact, move, writes.first_rows))
+        committed = await gather_all(commits)
         if fence and positions:
             for offsets in self.offsets:
                 offsets |= positions
-        return len(erased_puts)
+        return sum(sum(part.results) for part in committed)
 
     async def answer(self, requests: Sequence[Request]) -> list[Answer]:
         """Return each request's result, with the offsets of the input that it includes.
@@ -137,22 +133,20 @@ class Engine:
         return results.error(request.address, "too_large", message), dict(self.offsets[shard])
 
     async def _answer_together(self, requests: Sequence[Request]) -> list[Answer]:
-        def rule(request: Request, tx: Transaction) -> Loading[Outgoing]:
-            result = yield from dispatch.answer(self.parser, request, tx)
-            budget.spend(len(result.value))  # many results may each copy the same row
-            return result
-
-        answers = await fast_path.answer(self.store, requests)
-        answers |= await self._lister.answer(requests)
-        tasks: dict[int, Task[Outgoing]] = {}
-        for position, request in enumerate(requests):
-            if position not in answers:
-                tasks[position] = Task(
-                    shard_of(request.tenant), request.tenant, partial(rule, request)
-                )
+        answers = await self._lister.answer(requests)  # by position
+        tasks = {
+            n: Task(shard_of(r.tenant), r.tenant, self._result, (r,), dispatch.first_rows(r))
+            for n, r in enumerate(requests)
+            if n not in answers
+        }
         await loader.run(self.store, self.clock, tasks.values(), offsets=True)
         answers |= {position: (task.result, task.offsets) for position, task in tasks.items()}
         return [answers[position] for position in range(len(requests))]
+
+    def _result(self, tx: Transaction, request: Request) -> Loading[Outgoing]:
+        result = yield from dispatch.answer(self.parser, request, tx)
+        budget.spend(len(result.value))  # many results may each copy the same row
+        return result
 
     async def read_offsets(self, shards: Iterable[int]) -> None:
         """Refresh `offsets` for these shards from the store."""

@@ -5,97 +5,84 @@ same revision of the tenant. If not, the snapshot is torn: all of it is loaded a
 and the rule runs again.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from random import Random
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from msgspec import field
+from msgspec import Struct
 
 from ..clock import Clock
 from ..state.row_names import REVISION
 from ..state.transaction import Loading, Snapshot, Transaction
 from ..store.protocol import Offsets, Read, ReadResult, Store
 from ..values.ids import EVERY_TENANT
-from ..values.times import MILLISECOND, Instant
+from ..values.times import Instant
 
 T = TypeVar("T")
 
 ShardTenant = tuple[int, str]  # tenant `*` is in every shard, so a tenant alone is not enough
 Pause = Callable[[], Awaitable[None]]  # lets more urgent work run first
 
-_PAUSE_EVERY = MILLISECOND
+_PAUSE_EVERY = 0.001  # seconds, for work that gives way to requests
+_YIELD_EVERY = 0.01  # seconds after which any other work lets the event loop run
 _MAX_FOLLOWING_TASKS = 4  # with more, following links in Lua costs more than a round trip
+_UNSET: Any = None
 
 _random_bits = Random().getrandbits  # a private generator, which `random.seed` does not affect
 
 
-def _nonce() -> bytes:
-    return _random_bits(64).to_bytes(8)
+class _Snapshot(Snapshot, eq=False):
+    """A snapshot that knows whether its parts are consistent."""
+
+    shared: "_Snapshot | None"
+    offsets: Offsets = _UNSET  # how much of the input its rows include
+    is_torn: bool = False  # two reads saw different revisions
+    is_reload: bool = False  # its first read replaces a torn snapshot
+
+    def nonce(self) -> bytes:
+        """Return some random bytes."""
+        return _random_bits(64).to_bytes(8)
+
+    def reloaded(self, shared: "_Snapshot | None") -> "_Snapshot":
+        """Return an empty snapshot that wants all that this one has or wants."""
+        rows = self.wanted_rows.union(self.rows) - {REVISION}
+        ranges = self.wanted_ranges.union(self.pages)
+        return _Snapshot(self.tenant, shared, rows, ranges, is_reload=True)
 
 
-class _View(Snapshot, eq=False):
-    """A tenant's snapshot, shared by its tasks, and whether its parts are consistent."""
+class Task(Struct, Generic[T], eq=False):
+    """One rule to run for one tenant. `run` sets its `result`, and the transaction that gave it."""
 
-    shared: "_View | None"
-    shard: int = 0
-    offsets: Offsets = field(default_factory=dict)  # how much of the input these rows include
-    torn: bool = False  # two reads saw different revisions
-    reload: bool = True  # the next read is of everything, and starts a new snapshot
-    generation: int = 0  # how many times it was reloaded
+    shard: int
+    tenant: str
+    rule: Callable[..., Loading[T]]  # called with a transaction, and then `arguments`
+    arguments: tuple[Any, ...] = ()
+    first_rows: Iterable[bytes] = ()  # loaded before the rule starts
+    result: T = _UNSET
+    tx: Transaction = _UNSET
+    snapshot: _Snapshot = _UNSET
+    steps: Iterator[None] | None = None
 
-    def next_read(self, follow: bool) -> Read:
-        """Return the read of all that is wanted, which then counts as no longer wanted."""
-        rows, ranges = self.wanted_rows, self.wanted_ranges
-        if self.reload and self.rows:
-            rows.update(self.rows)
-            ranges.update(self.pages)
-            rows.discard(REVISION)
-            follow = True  # or a reader could chase a fact that is being rewritten for ever
-        read = Read(self.tenant, [REVISION, *rows], list(ranges), follow)
-        rows.clear()
-        ranges.clear()
-        return read
-
-    def add(self, read: Read, result: ReadResult, position: int) -> None:
-        """Add what the read at this position returned."""
-        rows = result.rows[position]
-        if self.reload:
-            self.generation += bool(self.rows)
-            self.offsets, self.torn, self.reload = result.offsets, False, False
-        elif rows[0] != self.rows[REVISION]:
-            self.torn = True
-        self.rows.update(zip(read.rows, rows, strict=True))
-        if read.follow:
-            self.rows.update(result.linked[position])
-        if read.ranges:
-            self.pages.update(zip(read.ranges, result.pages[position], strict=True))
+    @property
+    def offsets(self) -> Offsets:
+        """How much of the input the result includes."""
+        return self.snapshot.offsets
 
 
-class _Views(dict[ShardTenant, _View]):
-    """Makes a tenant's view when it is first asked for."""
+class _SharedSnapshots(dict[int, _Snapshot]):
+    """Each shard's snapshot of tenant `*`, which its tasks share."""
 
-    def __missing__(self, key: ShardTenant) -> _View:
-        shard, tenant = key
-        shared = None if tenant == EVERY_TENANT else self[shard, EVERY_TENANT]
-        view = self[key] = _View(tenant, _nonce, shared, shard=shard)
-        return view
+    def __missing__(self, shard: int) -> _Snapshot:
+        return self.setdefault(shard, _Snapshot(EVERY_TENANT, None, set()))
 
-
-class Task(Generic[T]):
-    """One rule to run for one tenant. `run` sets its `result` and `offsets`."""
-
-    result: T
-    offsets: Offsets  # copied from the view, which may be reloaded later for other tasks
-    tx: Transaction
-    view: _View
-    generations: tuple[int, int]  # of its view and the shared one, when the rule started
-
-    def __init__(self, shard: int, tenant: str, rule: Callable[[Transaction], Loading[T]]) -> None:
-        self.shard = shard
-        self.tenant = tenant
-        self.rule = rule
-        self.steps: Iterator[None] | None = None
+    def untorn(self, shard: int) -> _Snapshot:
+        """Return the shard's snapshot, replacing it first if it is torn."""
+        if self[shard].is_torn:
+            self[shard] = self[shard].reloaded(None)
+        return self[shard]
 
 
 async def run(
@@ -110,67 +97,101 @@ async def run(
     """Run each task until it has a result from a consistent snapshot.
 
     With `offsets`, also read how much of the input each result includes. With `follow`, and few
-    tasks, a fact's newest record is loaded along with it, which saves a round trip.
+    tasks, a fact's newest record is loaded along with it, which saves a round trip. Long work
+    pauses between tasks, and wherever a rule yields.
     """
-    views, running = _Views(), list(tasks)
+    shared, running = _SharedSnapshots(), list(tasks)
     follow = follow and len(running) <= _MAX_FOLLOWING_TASKS
     for task in running:
-        task.view = views[task.shard, task.tenant]
-    paused_at = clock()
+        own_shared = None if task.tenant == EVERY_TENANT else shared[task.shard]
+        task.snapshot = _Snapshot(task.tenant, own_shared, set(task.first_rows))
+    waiting = [task for task in running if task.first_rows]
+    running = [task for task in running if not task.first_rows]
+    interval = _PAUSE_EVERY if pause else _YIELD_EVERY
     while True:
-        now, waiting = clock(), []
+        now, pause_at = clock(), monotonic() + interval
         for task in running:
-            if pause and clock() - paused_at > _PAUSE_EVERY:
-                await pause()
-                paused_at = clock()
-            if not _advance(task, now):
+            while True:
+                has_ended = _step(task, now)
+                if monotonic() > pause_at:
+                    await (pause() if pause else asyncio.sleep(0))
+                    pause_at = monotonic() + interval
+                if has_ended or task.tx.needs.waiting:
+                    break
+            if not has_ended:
                 waiting.append(task)
-        if not (running := waiting):
+            elif _is_torn(task):
+                own_shared = task.snapshot.shared and shared.untorn(task.shard)
+                task.snapshot = task.snapshot.reloaded(own_shared)
+                waiting.append(task)
+            elif task.tx.needs.misses or not task.snapshot.rows:
+                waiting.append(task)
+        if not waiting:
             return
-        await _load(store, {task.view: None for task in running}, offsets, follow)
+        await _load(store, waiting, offsets, follow)
+        running, waiting = waiting, []
 
 
-def _advance(task: Task[Any], now: Instant) -> bool:
-    """Run a rule until it needs a read. Return True if it has finished with a valid result."""
-    view = task.view
+def _step(task: Task[Any], now: Instant) -> bool:
+    """Run a rule to its next `yield`, starting it afresh if need be. Return whether it ended."""
     if task.steps is None:
-        task.tx = Transaction(view, now)
-        task.steps = task.rule(task.tx)
-        task.generations = view.generation, (view.shared or view).generation
-    tx = task.tx
-    tx.needs.waiting = False
+        task.tx = Transaction(task.snapshot, now)
+        task.steps = task.rule(task.tx, *task.arguments)
+    else:
+        task.tx.needs.waiting = False
     try:
-        while not tx.needs.waiting:
-            next(task.steps)
+        next(task.steps)
     except StopIteration as end:
-        task.result, task.offsets, task.steps = end.value, view.offsets, None
-        return _validate(task)
-    except Exception:  # a rule may fail on a torn snapshot, whose rows can contradict each other
-        task.steps = None
-        if _validate(task):
+        task.result = end.value
+    except Exception:  # a rule may fail on rows that are missing, or that contradict each other
+        if task.snapshot.rows and not (_is_torn(task) or task.tx.needs.misses):
             raise
-    return False
+    else:
+        return False
+    task.steps = None
+    return True
 
 
-def _validate(task: Task[Any]) -> bool:
-    """Return whether the rule saw a whole, consistent snapshot. Have a torn one reloaded."""
-    tx, view = task.tx, task.view
-    shared = view.shared or view
-    torn = view.torn or view.generation != task.generations[0]
-    if tx.uses_shared and (shared.torn or shared.generation != task.generations[1]):
-        torn = True
-        shared.reload |= shared.torn
-    view.reload |= torn
-    return not torn and not tx.needs.misses and bool(view.rows)
+def _is_torn(task: Task[Any]) -> bool:
+    shared = task.snapshot.shared
+    return task.snapshot.is_torn or (shared is not None and shared.is_torn and task.tx.uses_shared)
 
 
-async def _load(store: Store, waiting: Iterable[_View], offsets: bool, follow: bool) -> None:
-    """Load what the views want, and their shards' shared views too, in one round trip."""
-    by_shard: dict[int, dict[_View, None]] = defaultdict(dict)
-    for view in waiting:
-        by_shard[view.shard][view] = by_shard[view.shard][view.shared or view] = None
-    offsets = offsets and any(view.reload for views in by_shard.values() for view in views)
-    reads = {shard: [view.next_read(follow) for view in views] for shard, views in by_shard.items()}
+async def _load(store: Store, tasks: list[Task[Any]], offsets: bool, follow: bool) -> None:
+    """Load what the tasks want, also of tenant `*`, in one round trip."""
+    by_shard: dict[int, list[_Snapshot]] = defaultdict(list)
+    for task in tasks:
+        by_shard[task.shard].append(task.snapshot)
+    reads = {}
+    for shard, snapshots in by_shard.items():
+        snapshots += filter(None, {snapshot.shared for snapshot in snapshots})
+        reads[shard] = [
+            Read(
+                snapshot.tenant,
+                [REVISION, *snapshot.wanted_rows],
+                list(snapshot.wanted_ranges) if snapshot.wanted_ranges else (),
+                # Otherwise a reader could chase a fact that is being rewritten for ever.
+                follow or (snapshot.is_reload and not snapshot.rows),
+            )
+            for snapshot in snapshots
+        ]
+    offsets = offsets and not all(task.snapshot.rows for task in tasks)
     for shard, result in (await store.read(reads, offsets=offsets)).items():
-        for position, view in enumerate(by_shard[shard]):
-            view.add(reads[shard][position], result, position)
+        _add(by_shard[shard], reads[shard], result)
+
+
+def _add(snapshots: list[_Snapshot], reads: list[Read], result: ReadResult) -> None:
+    """Add to each snapshot what its read returned. It keeps the revision that it saw first."""
+    for snapshot, read, values in zip(snapshots, reads, result.rows, strict=True):
+        rows = snapshot.rows
+        if not rows:
+            snapshot.offsets = result.offsets
+        elif values[0] != rows[REVISION]:
+            snapshot.is_torn, values[0] = True, rows[REVISION]
+        rows.update(zip(read.rows, values))  # noqa: B905, as `strict` doubles its cost
+        snapshot.wanted_rows.clear()
+    for position, linked in result.linked.items():
+        snapshots[position].rows.update(linked)
+    for position, pages in result.pages.items():
+        snapshots[position].pages.update(zip(reads[position].ranges, pages, strict=True))
+        snapshots[position].wanted_ranges.clear()

@@ -3,12 +3,13 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from functools import partial
 from itertools import chain
 from math import ceil
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from ..clock import Clock, floor_ms
 from ..state.transaction import Loading, Transaction
@@ -29,6 +30,13 @@ Rule = Callable[[Transaction, list[T]], Loading[Any]]
 Split = Callable[[list[T], int], list[list[T]]]  # from items and clashes so far, to smaller lists
 
 _CONTENDED_FOR = 5 * SECOND  # after a clash, a tenant's work is split from the first attempt
+
+
+class Committed(Struct):
+    """What came of some work."""
+
+    jobs: list[bytes] = []  # that it enqueued
+    results: list[Any] = []  # that the rule returned, apart from empty ones
 
 
 class Transactor:
@@ -52,14 +60,15 @@ class Transactor:
         guard: RewindGuard,
         split: Split[T] | None = None,
         move: Move | None = None,
-    ) -> list[bytes]:
-        """Run a rule on each tenant's items until all is committed. Return the jobs it enqueued.
+        first_rows: Callable[[list[T]], Iterable[bytes]] = lambda _: (),
+    ) -> Committed:
+        """Run a rule on each tenant's items until all is committed.
 
         After a clash, `split` divides a tenant's items into lists that commit independently.
         `move` advances a shard's offsets in the commit that completes the shard's work.
         Work that reads too many bytes is done in parts, one after another.
         """
-        enqueued: list[bytes] = []
+        committed = Committed()
         async with move or nullcontext():
             attempt = 0
             later: list[Work[T]] = []  # the parts still to do, the next one last
@@ -68,11 +77,17 @@ class Transactor:
                     work, attempt = later.pop(), 0
                 if attempt > 1:
                     await asyncio.sleep(random.uniform(0, min(0.05, 0.001 * 2 ** min(attempt, 9))))
-                now = self.clock()
+                clashes = self._clashes(work, attempt)
+                tasks = [
+                    Task(shard, tenant, rule, (part,), first_rows(part))
+                    for (shard, tenant), items in work.items()
+                    for part in (
+                        split(items, clashes[tenant]) if split and tenant in clashes else [items]
+                    )
+                ]
                 size = sum(map(len, work.values())) if split else len(work)
                 try:
-                    with budget.limit(budget.BATCH_BYTES if size > 1 else budget.left()):
-                        decisions = await self._decide(rule, work, split, attempt, now, bool(move))
+                    await self._decide(tasks, is_divisible=size > 1, moves=bool(move))
                 except budget.OverBudget:
                     if size == 1:  # only the caller can make this smaller
                         raise
@@ -80,72 +95,68 @@ class Transactor:
                     parts = (_parts(w, part_size, bool(split)) for w in (work, *reversed(later)))
                     work, later = {}, list(chain(*parts))[::-1]
                     continue
-                last_move = None if later else move
-                work = await self._commit_decisions(decisions, guard, last_move, now, enqueued)
-                del decisions  # with their rows, before the next part's are read
+                # If offsets move, commit even what changed nothing. The group's check proves that
+                # the store still holds the original of a duplicate before the offset passes it.
+                tasks = tasks if move else [task for task in tasks if changes_anything(task.tx)]
+                work = await self._commit(tasks, clashes, guard, None if later else move, committed)
                 if work and not attempt:
-                    self._mark_contended(work, now)
+                    self._mark_contended(work)
                 attempt += 1
-        return enqueued
+        return committed
 
     async def commit(self, groups: dict[int, list[Group]], guard: RewindGuard) -> None:
         """Commit each shard's groups as they are. One that is refused is not retried."""
         commits = {shard: Commit(groups[shard]) for shard in groups}
         await guard.commit(self.store, commits, floor_ms(self.clock()))
 
-    async def _decide(
-        self,
-        rule: Rule[T],
-        work: Work[T],
-        split: Split[T] | None,
-        attempt: int,
-        now: Instant,
-        moves: bool,
-    ) -> list[tuple[Task[Group | None], list[T]]]:
-        """Run the rule, and return each task with the items that it ran on."""
-        decisions: list[tuple[Task[Group | None], list[T]]] = []
-        for (shard, tenant), items in work.items():
-            clashes = attempt or int(self._contended_until.get(tenant, 0) > now)
-            for part in split(items, clashes) if split and clashes else [items]:
-                to_group = partial(_run_to_group, rule, part, clashes > 0, moves)
-                decisions.append((Task(shard, tenant, to_group), part))
-        # Work that moves offsets has no use for the records that facts link to.
-        tasks = (task for task, _ in decisions)
-        await loader.run(self.store, self.clock, tasks, follow=not moves, pause=self._pause)
-        return decisions
+    def _clashes(self, work: Work[T], attempt: int) -> dict[str, int]:
+        """Return how often each contended tenant has clashed, counting a recent clash as one."""
+        if attempt:
+            return {tenant: attempt for _, tenant in work}
+        now = self.clock()
+        return {tenant: 1 for tenant, until in self._contended_until.items() if until > now}
 
-    async def _commit_decisions(
+    async def _decide(self, tasks: list[Task[Any]], is_divisible: bool, moves: bool) -> None:
+        with budget.limit(budget.BATCH_BYTES if is_divisible else budget.left()):
+            # Work that moves offsets has no use for the records that facts link to.
+            await loader.run(self.store, self.clock, tasks, follow=not moves, pause=self._pause)
+
+    async def _commit(
         self,
-        decisions: list[tuple[Task[Group | None], list[T]]],
+        tasks: list[Task[Any]],
+        contended: Container[str],
         guard: RewindGuard,
         move: Move | None,
-        now: Instant,
-        enqueued: list[bytes],
-    ) -> Work[T]:
-        """Commit the tasks' groups, add their jobs to `enqueued`, and return the refused work."""
+        committed: Committed,
+    ) -> Work[Any]:
+        """Commit the tasks' changes, add them to `committed`, and return the refused work."""
+        by_shard: dict[int, list[Task[Any]]] = defaultdict(list)
+        for task in tasks:
+            by_shard[task.shard].append(task)
         commits = move.commits() if move else {}
-        origins: dict[int, list[tuple[str, list[T]]]] = defaultdict(list)  # of each shard's groups
-        for task, items in decisions:
-            if group := task.result:
-                commits.setdefault(task.shard, Commit([])).groups.append(group)
-                origins[task.shard].append((task.tenant, items))
-        outcomes = await guard.commit(self.store, commits, floor_ms(now)) if commits else {}
+        for shard, own in by_shard.items():
+            groups = [group_of(task.tx, task.tenant in contended) for task in own]
+            commits.setdefault(shard, Commit([])).groups = groups
+        now_ms = floor_ms(self.clock())
+        outcomes = await guard.commit(self.store, commits, now_ms) if commits else {}
 
-        refused: dict[ShardTenant, list[T]] = defaultdict(list)
+        refused: dict[ShardTenant, list[Any]] = defaultdict(list)
         for shard, outcome in outcomes.items():
-            written = dict(enumerate(commits[shard].groups))
+            own, groups = by_shard[shard], commits[shard].groups
             for position in outcome.refused:
-                del written[position]
-                tenant, items = origins[shard][position]
-                refused[shard, tenant] += items
+                refused[shard, own[position].tenant] += own[position].arguments[0]
+            for position in reversed(outcome.refused):
+                del own[position], groups[position]
+            committed.results += [task.result for task in own if task.result]
+            committed.jobs += [job for group in groups if group.enqueue for job in group.enqueue]
             if move and not outcome.refused:
                 move.done(shard)
-            enqueued += [job for group in written.values() for job in group.enqueue]
-            if outcome.fanouts or enqueued:
+            if outcome.fanouts or committed.jobs:
                 self.jobs_enqueued.set()
         return refused
 
-    def _mark_contended(self, refused: Work[T], now: Instant) -> None:
+    def _mark_contended(self, refused: Work[T]) -> None:
+        now = self.clock()
         current = {tenant: until for tenant, until in self._contended_until.items() if until > now}
         self._contended_until = current | {tenant: now + _CONTENDED_FOR for _, tenant in refused}
 
@@ -162,15 +173,3 @@ def _parts(work: Work[T], size: int, divides_tenants: bool) -> Iterator[Work[T]]
         for owner, piece in batch:
             part[owner] += piece
         yield part
-
-
-def _run_to_group(
-    rule: Rule[T], items: list[T], contended: bool, moves: bool, tx: Transaction
-) -> Loading[Group | None]:
-    """Run a rule and build its group at once, before another task can reload the snapshot.
-
-    If offsets move, commit even when nothing changed. The group's check proves that the store still
-    holds the original of a duplicate before the offset moves past it.
-    """
-    yield from rule(tx, items)
-    return group_of(tx, contended) if moves or changes_anything(tx) else None

@@ -10,12 +10,12 @@ from msgspec.json import Decoder
 from ..errors import Refused
 from ..state import row_names
 from ..state.jobs import Address
-from ..state.rows import Version
+from ..state.rows import Premise, Version
 from ..values import cloudevents, limits, raw_json, times
 from ..values.batches import Parsed
 from ..values.fact_key import FactKey
 from ..values.ids import EVERY_TENANT, Key, key_of, normalize, original_form, tenant_of
-from ..values.times import FOREVER, UNDATED, Instant
+from ..values.times import FOREVER, NEVER, UNDATED, Instant
 from . import episode_schemas, fields, reading_schemas, schemas
 from .parser import Parser
 from .schemas import ABSENT, CandidateMessage, Options, RecallMessage, Resolver
@@ -24,17 +24,34 @@ from .writes import Write
 Described: TypeAlias = tuple[bytes | None, Version]  # a timeline's name, and a version of it
 
 
+class Candidate(Struct, frozen=True, eq=False, gc=False):
+    """A search hit."""
+
+    position: int  # among its request's candidates
+    raw: Raw
+    id: Any
+    key: Key
+    instant: Instant  # NEVER if undated, until it is matched with a version
+    fact: bytes  # under the workers' fact key
+    score: int | float | None
+    written: Instant = NEVER  # when it says that it was written, if it has a `valid_from`
+    source: tuple[Premise, ...] = ()
+    stored: bool = True  # the table holds its version; assumed until it is matched
+
+    @property
+    def name(self) -> bytes:
+        """The name of its record's row."""
+        return row_names.RECORD + self.key.encode()
+
+    def fields(self) -> CandidateMessage:
+        """Decode it again, for the fields that few recalls need."""
+        return _decode_candidate(self.raw)
+
+
 class RecallRequest(Struct, gc=False):
-    """A recall that has a resolver.
+    """A recall that has a resolver."""
 
-    Each list has an entry for each candidate. An object for each would cost memory while it waits.
-    """
-
-    raws: list[Raw]
-    keys: list[Key]
-    instants: list[Instant]  # NEVER if undated
-    facts: list[bytes]  # under the workers' fact key
-    scores: list[int | float | None]
+    hits: list[Candidate]
     options: Resolver
     fact_key: FactKey
     by_table: bool  # the request's fact key is the workers'
@@ -69,6 +86,8 @@ _HEAD = Decoder(_Head)
 _SHAPES = schemas.REQUESTS | reading_schemas.REQUESTS | episode_schemas.REQUESTS
 _DECODERS = {op: Decoder(shape) for op, shape in _SHAPES.items()}
 _FOR_EVERY_TENANT = ("erased", "editions", "sources", "tenants", "export")  # may name tenant `*`
+_decode_candidate = Decoder(CandidateMessage).decode
+_NO_SOURCE: tuple[Premise, ...] = ()
 
 
 def read(parser: Parser, message: bytes | None) -> Request:
@@ -159,30 +178,31 @@ def _recall(
 ) -> RecallRequest | RecallMessage:
     as_of = times.optional(request.as_of, "as_of") or FOREVER
     options = request.current_fact_resolver
-    keys, instants, has_chunks = [], [], False
-    for number, hit in enumerate(candidates):
+    own, has_chunks = parser.fact_key, False
+    hits: list[Candidate] = []
+    for position, hit in enumerate(candidates):
         try:
             if hit.tenant is not None and hit.tenant != tenant and normalize(hit.tenant) != tenant:
                 raise Refused("`tenant` is not the request's.")
             if options is None:
                 continue
-            instant = fields.date_of_hit(hit)
+            instant, written, source = fields.date_of_hit(hit), NEVER, _NO_SOURCE
             if not (hit.source is hit.valid_from is hit.valid_until is hit.expires_at is None):
                 fields.deadlines(hit)
-                has_chunks |= bool(fields.chunk_source(hit.source))
-                instant, _ = fields.instant_and_written(hit, instant)
-            keys.append(key_of(hit.id, "id"))
-            instants.append(instant)
+                has_chunks |= bool(source := fields.chunk_source(hit.source))
+                instant, written = fields.instant_and_written(hit, instant)
+            key, fact = key_of(hit.id, "id"), own.fact_in(hit.metadata)
         except Refused as refusal:
-            raise Refused(f"In `candidates[{number}]`, {refusal}") from None
+            raise Refused(f"In `candidates[{position}]`, {refusal}") from None
+        raw = request.candidates[position]
+        hits.append(
+            Candidate(position, raw, hit.id, key, instant, fact, hit.score, written, source)
+        )
     if options is None:
         return request
-    own = parser.fact_key
     fact_key = own if options.fact_key in (None, own.spec) else FactKey(options.fact_key or "")
     by_table = fact_key is own or fact_key == own
-    facts = [own.fact_in(hit.metadata) for hit in candidates]
-    columns = request.candidates, keys, instants, facts, [hit.score for hit in candidates]
-    return RecallRequest(*columns, options, fact_key, by_table, as_of, has_chunks)
+    return RecallRequest(hits, options, fact_key, by_table, as_of, has_chunks)
 
 
 def _validate(parser: Parser, request: Options) -> None:

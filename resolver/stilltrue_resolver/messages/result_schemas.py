@@ -18,8 +18,8 @@ class Recall(Struct):
     `memories` holds the current versions, in the type that the hits came in. `promoted` lists the
     ids that the search did not find, `withheld` the hits that were dropped and why, and
     `untracked` the ids that no write has named. `superseded` is filled only if the chain was asked
-    for, and `premises` and `absences` only if the premises were. `basis` is `candidates` where
-    another fact key grouped the hits, and else `table`.
+    for, `premises` and `absences` only if the premises were, and `outcomes` only if they were.
+    `basis` is `candidates` where another fact key grouped the hits, and else `table`.
     """
 
     memories: Any
@@ -30,6 +30,7 @@ class Recall(Struct):
     premises: list[Json] = []
     absences: list[Json] = []
     basis: str = "table"
+    outcomes: list[Json] = []
 
 
 class HistoryPage(Struct):

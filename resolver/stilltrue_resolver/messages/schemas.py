@@ -136,6 +136,7 @@ class Resolver(Struct, forbid_unknown_fields=True, gc=False):
     promote: bool = True
     include_supersession_chain: bool = False
     include_premises: bool = False
+    include_outcomes: bool = False
     expand_ids: bool = False
 
 

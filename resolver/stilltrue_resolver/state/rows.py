@@ -125,6 +125,7 @@ class Timeline(Struct, array_like=True, omit_defaults=True, gc=False):
     losing_writes: int = 0  # counts writes to the copies that `losing_copies` stores
     losing_texts: int = 0  # how many of those have their text
     mixed_facts: bool = False  # the copies of some instant are in different facts
+    earlier: tuple[Instant, ...] = ()  # all its other instants, newest first, while they are few
 
     @property
     def named(self) -> bool:
@@ -144,6 +145,7 @@ class Fact(Struct, array_like=True, gc=False):
     settled: bool = False  # the last in `recent` is the one current version: see `fact_index`
     tombstones: tuple[Tombstone, ...] = ()
     last_valid_from_write: Instant = NEVER
+    ended: bool = False  # it was settled until a delete ended that version, so none is current
 
     @property
     def newest(self) -> bytes:

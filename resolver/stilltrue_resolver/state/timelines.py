@@ -16,6 +16,7 @@ from .transaction import IndexRange, Transaction
 Copies = tuple[Version, ...]  # the different messages for one id and instant, winner first
 
 _KEPT_COPIES = 2  # of a record's version in its row, which is enough to show a conflict
+_EARLIER = 6  # instants that a timeline's row lists, which spares most rewrites an index entry
 
 _decode_copies = Decoder(Copies).decode
 
@@ -47,7 +48,9 @@ def instants(
     """Yield a timeline's instants up to `until`, newest first."""
     if timeline.latest and timeline.latest[0].instant <= until:
         yield timeline.latest[0].instant
-    if timeline.older:
+    if timeline.earlier:
+        yield from filter(until.__ge__, timeline.earlier)
+    elif timeline.older:
         older = tx.walk(row_names.older(name), row_names.pack(until), descending=True)
         yield from map(row_names.unpack, older)
 
@@ -70,9 +73,20 @@ def store(tx: Transaction, name: bytes, timeline: Timeline, copies: Copies) -> N
         if copies[0].instant > latest[0].instant:
             timeline.latest, copies = copies, latest
         tx.save(row_names.version(name, copies[0].instant), copies)
-        tx.index(row_names.older(name), row_names.pack(copies[0].instant))
-        timeline.older += 1
+        _list_earlier(tx, name, timeline, copies[0].instant)
     tx.save(name, timeline)
+
+
+def _list_earlier(tx: Transaction, name: bytes, timeline: Timeline, instant: Instant) -> None:
+    """List an instant in the timeline's row or, once they are too many for that, in the index."""
+    instants = {instant, *timeline.earlier}
+    if (timeline.earlier or not timeline.older) and len(instants) <= _EARLIER:
+        timeline.earlier = tuple(sorted(instants, reverse=True))
+    else:
+        timeline.earlier = ()
+        for each in instants:
+            tx.index(row_names.older(name), row_names.pack(each))
+    timeline.older += 1
 
 
 def merged_with_stored(

@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..values.batches import batched
 from ..values.times import FOREVER, NEVER, Instant
@@ -27,7 +27,6 @@ R = TypeVar("R")
 Loading: TypeAlias = Generator[None, None, T]  # a rule that yields whenever it needs rows loaded
 
 _FACT_LETTER = row_names.FACT[0]
-_NOT_LOADED = b"not loaded"
 _FINISHED = object()
 _EDITIONS_IN_A_JOB = 100
 
@@ -45,12 +44,15 @@ class Snapshot(Struct, eq=False):
     """What has been loaded of one tenant, and what is still to be loaded."""
 
     tenant: str
-    nonce: Callable[[], bytes]
     shared: "Snapshot | None"  # tenant `*`
+    wanted_rows: set[bytes]
+    wanted_ranges: set[IndexRange] = set()
     rows: dict[bytes, bytes | None] = {}
     pages: dict[IndexRange, list[bytes]] = {}
-    wanted_rows: set[bytes] = set()
-    wanted_ranges: set[IndexRange] = set()
+
+    def nonce(self) -> bytes:
+        """Return some random bytes. The engine supplies them."""
+        raise NotImplementedError
 
     @property
     def size(self) -> int:
@@ -110,45 +112,22 @@ class _Memo(NamedTuple):
     void_at: int | None  # if it lacked rows: how much had been loaded then
 
 
-class _DecodedRows(dict[bytes, Any]):
-    """Decodes a timeline or a fact when it is first asked for."""
+class Transaction(Struct, eq=False):
+    """Reads and changes one tenant's rows. The engine commits the changes all at once.
 
-    __slots__ = ("needs", "snapshot")
+    There is one for each tenant in a batch, so making one must cost next to nothing.
+    """
 
-    needs: Needs
     snapshot: Snapshot
-
-    def __missing__(self, name: bytes) -> Any:
-        decode = decode_fact if name[0] == _FACT_LETTER else decode_timeline
-        stored = self.snapshot.rows.get(name, _NOT_LOADED)
-        if stored is _NOT_LOADED:
-            self.needs.miss(self.snapshot.wanted_rows, name)
-            return decode(EMPTY)
-        row = self[name] = decode(stored or EMPTY)
-        return row
-
-
-class Transaction:
-    """Reads and changes one tenant's rows. The engine commits the changes all at once."""
-
-    # Each returns a row by its name. They are bound straight to a dict, since rules call them most.
-    timeline: Callable[[bytes], Timeline]
-    fact: Callable[[bytes], Fact]
-
-    def __init__(
-        self, snapshot: Snapshot, now: Instant, parent: "Transaction | None" = None
-    ) -> None:
-        self.snapshot = snapshot
-        self.now = now
-        self.needs: Needs = parent.needs if parent else Needs()
-        self.read = rows = _DecodedRows()  # with this transaction's changes
-        rows.snapshot, rows.needs = snapshot, self.needs
-        self.timeline = self.fact = rows.__getitem__
-        self.written: dict[bytes, Any] = {}  # None removes the row
-        self._memo: dict[Hashable, _Memo] = {}
-        self._inputs: Inputs | None = None
-        self._shared: Transaction | None = None
-        self._changes: Changes | None = None
+    now: Instant
+    needs: Needs = field(default_factory=Needs)
+    read: dict[bytes, Any] = {}  # the decoded rows, with this transaction's changes
+    written: dict[bytes, Any] = {}  # None removes the row
+    _memo: dict[Hashable, _Memo] = {}
+    _inputs: Inputs | None = None
+    _tracked: set[bytes] | None = None  # where `tracking` collects this tenant's row names
+    _shared: "Transaction | None" = None
+    _changes: Changes | None = None
 
     @property
     def tenant(self) -> str:
@@ -160,18 +139,35 @@ class Transaction:
         """The rows of tenant `*`, which commit together with these."""
         if self._shared is None:
             assert self.snapshot.shared is not None
-            self._shared = Transaction(self.snapshot.shared, self.now, self)
+            self._shared = Transaction(self.snapshot.shared, self.now, self.needs)
         return self._shared
 
     def fork(self) -> "Transaction":
         """Return a transaction on the same rows, without this one's changes and never committed."""
-        return Transaction(self.snapshot, self.now, self)
+        return Transaction(self.snapshot, self.now, self.needs)
 
     def nonce(self) -> bytes:
         """Return some random bytes."""
         return self.snapshot.nonce()
 
     # Reading
+
+    def _timeline_or_fact(self, name: bytes) -> Any:
+        if self._tracked is not None:
+            self._tracked.add(name)
+        if row := self.read.get(name):
+            return row
+        decode = decode_fact if name[0] == _FACT_LETTER else decode_timeline
+        try:
+            row = self.read[name] = decode(self.snapshot.rows[name] or EMPTY)
+        except KeyError:
+            self.needs.miss(self.snapshot.wanted_rows, name)
+            return decode(EMPTY)
+        return row
+
+    # Each returns a row by its name.
+    timeline: ClassVar[Callable[["Transaction", bytes], Timeline]] = _timeline_or_fact
+    fact: ClassVar[Callable[["Transaction", bytes], Fact]] = _timeline_or_fact
 
     def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:
         """Return a row that is neither a timeline nor a fact."""
@@ -183,15 +179,6 @@ class Transaction:
             self.read[name] = decode(stored) if stored else empty()
         row: T = self.read[name]
         return row
-
-    def decode_facts(self, names: Iterable[bytes]) -> None:
-        """Decode prefetched facts all at once, which is quicker than on each first read."""
-        stored, rows = self.snapshot.rows, self.read
-        rows.update({n: decode_fact(stored[n] or EMPTY) for n in names if n not in rows})
-
-    def is_loaded(self, name: bytes) -> bool:
-        """Return whether a row can be read without a miss."""
-        return name in self.snapshot.rows
 
     def exists(self, name: bytes) -> bool:
         """Return whether a prefetched row is stored, or has been saved by this transaction."""
@@ -263,23 +250,21 @@ class Transaction:
     @contextmanager
     def tracking(self) -> Iterator[Inputs]:
         """Collect the timelines, facts and deadlines that are read inside the block."""
-        outer, readers = self._inputs, (self.timeline, self.shared.timeline)
-        inputs = self._inputs = Inputs()
-        for tx, names in ((self, inputs.own_rows), (self.shared, inputs.shared_rows)):
-            tx.timeline = tx.fact = _noting(tx.read, names)
+        shared, inputs = self.shared, Inputs()
+        outer = self._inputs, self._tracked, shared._tracked
+        self._inputs, self._tracked, shared._tracked = inputs, inputs.own_rows, inputs.shared_rows
         yield inputs
-        self._inputs = outer
-        for tx, reader in zip((self, self.shared), readers, strict=True):
-            tx.timeline = tx.fact = cast(Any, reader)
+        self._inputs, self._tracked, shared._tracked = outer
 
     # Loading
 
     def prefetch(self, names: Iterable[bytes]) -> None:
         """Have these rows loaded when the rule next yields."""
-        loaded = self.snapshot.rows
-        if missing := [name for name in names if name not in loaded]:
-            self.snapshot.wanted_rows.update(missing)
-            self.needs.waiting = True
+        snapshot = self.snapshot
+        for name in names:
+            if name not in snapshot.rows:
+                snapshot.wanted_rows.add(name)
+                self.needs.waiting = True
 
     def load(self, rule: Callable[[], T]) -> Loading[T]:
         """Run a rule that changes nothing, again and again until all that it reads is loaded."""
@@ -373,11 +358,3 @@ class Transaction:
     def uses_shared(self) -> bool:
         """Whether the rule read or changed anything of tenant `*`."""
         return self._shared is not None and bool(self._shared.read or self._shared._changes)
-
-
-def _noting(rows: _DecodedRows, names: set[bytes]) -> Callable[[bytes], Any]:
-    def read(name: bytes) -> Any:
-        names.add(name)
-        return rows[name]
-
-    return read

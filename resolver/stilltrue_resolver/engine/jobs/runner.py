@@ -141,7 +141,8 @@ class JobRunner:
         enqueued: list[bytes] = []
         for work in (*_batches(shard, written, whole_tenants=True), *_batches(shard, affected)):
             try:
-                enqueued += await self._transactor.run(notices.reevaluate, work, guard, _halve)
+                committed = await self._transactor.run(notices.reevaluate, work, guard, _halve)
+                enqueued += committed.jobs
             except NOT_THE_JOBS_FAULT:
                 raise
             except Exception:

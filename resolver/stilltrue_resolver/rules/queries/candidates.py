@@ -1,59 +1,24 @@
 """Works out which version each search hit stands for."""
 
-from msgspec import Raw, Struct
-from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from ...messages.fields import chunk_source, date_of_hit, deadlines, instant_and_written
-from ...messages.requests import RecallRequest
-from ...messages.schemas import CandidateMessage
+from ...messages.fields import deadlines
+from ...messages.requests import Candidate
 from ...state import row_names, timelines
-from ...state.rows import Premise, Version
-from ...state.transaction import Transaction
+from ...state.rows import Version
+from ...state.transaction import Loading, Transaction
 from ...values import raw_json
-from ...values.ids import Key
 from ...values.times import FOREVER, NEVER, UNDATED, Instant
 from ..status import fact_index, facts, sources
 from ..status.erased import is_id_erased, text
 
-_decode = Decoder(CandidateMessage).decode
 
+def matched(tx: Transaction, hits: list[Candidate]) -> Loading[list[Candidate]]:
+    """Return each hit with the instant and the fact of the version that it stands for.
 
-class Candidate(Struct, frozen=True, eq=False, gc=False):
-    """A search hit."""
-
-    raw: Raw
-    fields: CandidateMessage
-    key: Key
-    instant: Instant  # NEVER if undated, until it is matched with a version
-    fact: bytes
-    source: tuple[Premise, ...] = ()
-    stored: bool = True  # the table holds its version; assumed until it is matched
-
-    @property
-    def name(self) -> bytes:
-        """The name of its record's row."""
-        return row_names.RECORD + self.key.encode()
-
-    @property
-    def written(self) -> Instant:
-        """When it says that it was written, if it has a `valid_from`; else NEVER."""
-        if self.fields.valid_from is None:
-            return NEVER
-        return instant_and_written(self.fields, date_of_hit(self.fields))[1]
-
-
-def of(request: RecallRequest) -> list[Candidate]:
-    """Return the hits of a recall."""
-    fields = list(map(_decode, request.raws))
-    chunks = [chunk_source(hit.source) if request.has_chunks else () for hit in fields]
-    columns = request.raws, fields, request.keys, request.instants, request.facts, chunks
-    return list(map(Candidate, *columns))
-
-
-def unlisted(tx: Transaction, hits: list[Candidate]) -> list[Candidate]:
-    """Return the hits that need `matched`. Most are listed in their fact's row, and do not."""
-    return [
+    Most are listed in their fact's row, which proves that they are right as they are.
+    """
+    unlisted = [
         hit
         for hit in hits
         if not hit.fact
@@ -61,45 +26,44 @@ def unlisted(tx: Transaction, hits: list[Candidate]) -> list[Candidate]:
         or fact.disputed
         or fact.last_valid_from_write
     ]
+    if not unlisted:
+        return hits
+    for hit in unlisted:
+        if hit.fact:
+            prefetch_version(tx, hit)
+        elif latest := tx.timeline(hit.name).latest:
+            tx.prefetch([latest[0].fact or hit.name])
+    yield
+    hits = hits.copy()
+    for hit in (yield from tx.load_each(unlisted, lambda hit: _matched(tx, hit))):
+        hits[hit.position] = hit
+    return hits
 
 
-def matched(tx: Transaction, hit: Candidate) -> Candidate:
-    """Return a hit with the instant and the fact of the version that it stands for.
-
-    An outdated copy or a snippet of a stored version counts as older than every dated version.
-    """
-    record = tx.timeline(hit.name)
-    is_id_erased(tx, record)  # reads what `count_as_puts` will need
-    version = _stored_version(tx, hit)
-    if version is None:
-        return replace(hit, instant=hit.instant or UNDATED, stored=False)
-    if not hit.instant or (hit.written == UNDATED and version.written):
-        body = text(tx, record, version)
-        content = raw_json.field(hit.raw, "content") if body else None
-        is_older = content is not None and content != raw_json.field(body, "content")
-    else:  # with `valid_from`, a rewrite may keep its instant
-        is_older = (hit.written or hit.instant) < version.written
-    if is_older:
-        return replace(hit, instant=UNDATED, fact=hit.fact or version.fact, stored=False)
-    return replace(hit, instant=version.instant, fact=version.fact)
+def prefetch_version(tx: Transaction, hit: Candidate) -> None:
+    """Prefetch both rows that may hold a hit's version: its record's, and its instant's."""
+    name = hit.name
+    tx.prefetch([name, row_names.version(name, hit.instant)])
 
 
-def best(hits: list[Candidate]) -> list[Candidate]:
-    """Return, for each hit, the best of the hits for its version: by score, then the first."""
-    by_version: dict[tuple[Key, Instant], Candidate] = {}
-    for hit in sorted(hits, key=score_of, reverse=True):
-        by_version.setdefault((hit.key, hit.instant), hit)
-    return [by_version[hit.key, hit.instant] for hit in hits]
+def best(hits: list[Candidate]) -> dict[facts.Entry, Candidate]:
+    """Return the best of the hits for each version: by score, and of equals the first."""
+    by_version: dict[facts.Entry, Candidate] = {}
+    for hit in hits:
+        other = by_version.setdefault((hit.instant, hit.key), hit)
+        if other is not hit and score_of(hit) > score_of(other):
+            by_version[hit.instant, hit.key] = hit
+    return by_version
 
 
 def count_as_puts(tx: Transaction, hits: list[Candidate], as_of: Instant) -> list[Candidate]:
     """Add the versions that the table lacks to this transaction, which is never committed."""
     best_hits = best(hits)
-    lacking = [hit for hit in dict.fromkeys(best_hits) if not hit.stored]
+    lacking = [hit for hit in best_hits.values() if not hit.stored]
     # Only a real write lifts the erasure of an id, so ask before any of these is added.
     erased = {hit.key: is_id_erased(tx, tx.timeline(hit.name)) for hit in lacking}
     for hit in lacking:
-        valid_until, expires_at = deadlines(hit.fields)
+        valid_until, expires_at = deadlines(hit.fields())
         version = Version(
             instant=hit.instant,
             sent=FOREVER,
@@ -116,7 +80,7 @@ def count_as_puts(tx: Transaction, hits: list[Candidate], as_of: Instant) -> lis
         before = record.latest
         timelines.store(tx, hit.name, record, copies)
         fact_index.add_copies(tx, hit.key, record, before, copies)
-    return [replace(hit, fact=other.fact) for hit, other in zip(hits, best_hits, strict=True)]
+    return [replace(hit, fact=best_hits[hit.instant, hit.key].fact) for hit in hits]
 
 
 def version_of(tx: Transaction, hit: Candidate) -> Version | None:
@@ -124,19 +88,45 @@ def version_of(tx: Transaction, hit: Candidate) -> Version | None:
     return next(iter(timelines.copies_at(tx, hit.name, tx.timeline(hit.name), hit.instant)), None)
 
 
-def score_of(hit: Candidate | None) -> tuple[bool, float]:
+def score_of(hit: Candidate) -> tuple[bool, float]:
     """Return a key by which any score beats none."""
-    score = hit.fields.score if hit else None
-    return (False, 0) if score is None else (True, score)
+    return (False, 0) if hit.score is None else (True, hit.score)
+
+
+def _matched(tx: Transaction, hit: Candidate) -> Candidate:
+    """Match one hit. An outdated copy or a snippet counts as older than every dated version."""
+    version = _stored_version(tx, hit)
+    if version is None:
+        hit = replace(hit, instant=hit.instant or UNDATED, stored=False)
+    elif _is_outdated(tx, hit, version):
+        hit = replace(hit, instant=UNDATED, fact=hit.fact or version.fact, stored=False)
+    elif version.instant != hit.instant or version.fact != hit.fact:
+        hit = replace(hit, instant=version.instant, fact=version.fact)
+    if hit.fact:
+        tx.fact(hit.fact)  # loads it for the steps that follow
+    if not hit.stored:
+        is_id_erased(tx, tx.timeline(hit.name))  # likewise, for `count_as_puts`
+    return hit
+
+
+def _is_outdated(tx: Transaction, hit: Candidate, version: Version) -> bool:
+    """Return whether a hit has other text than the stored version with its id and date."""
+    if hit.instant and not (hit.written == UNDATED and version.written):
+        return (hit.written or hit.instant) < version.written  # a rewrite may keep its `valid_from`
+    if (content := raw_json.field(hit.raw, "content")) is None:
+        return False
+    body = text(tx, tx.timeline(hit.name), version)
+    return body is not None and content != raw_json.field(body, "content")
 
 
 def _stored_version(tx: Transaction, hit: Candidate) -> Version | None:
     """Return the version with a hit's date or, for an undated hit, its record's latest."""
-    record = tx.timeline(hit.name)
+    record = tx.timeline(name := hit.name)
     if not hit.instant:
-        return next(iter(facts.latest_of(tx, hit.name, FOREVER)[::-1] or record.latest), None)
+        ranked = facts.latest_of(tx, name, FOREVER) if record.older else None
+        return ranked[-1] if ranked else record.latest[0] if record.latest else None
     if not hit.written:
-        return next(iter(timelines.written_at(tx, hit.name, record, hit.instant)), None)
+        return next(iter(timelines.written_at(tx, name, record, hit.instant)), None)
     if version := version_of(tx, hit):
         return version
     # Format 1 ignored `valid_from`, and stored such a version under the date it was written.

@@ -15,6 +15,11 @@ from ..episodes import hooks
 from . import check, erased_messages, history, impact, lookups, recall
 
 
+def first_rows(request: Request) -> list[bytes]:
+    """Return the rows to load before `answer` starts, which saves it a step."""
+    return recall.first_rows(request.body) if type(request.body) is RecallRequest else []
+
+
 def answer(parser: Parser, request: Request, tx: Transaction) -> Loading[Outgoing]:
     """Return the encoded result of a request, or its error."""
     try:

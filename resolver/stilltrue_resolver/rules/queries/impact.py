@@ -22,6 +22,8 @@ def impact(tx: Transaction, write: Write, as_heard: bool) -> Loading[Impacts]:
     if as_heard and write.name[:1] in row_names.SOURCES:
         is_shared = not (yield from tx.load(lambda: sources.has_changes(tx, write.name)))
     target = fork.shared if is_shared else fork
+    target.prefetch(writes.first_rows([write]))
+    yield
     yield from writes.apply(target, [write])
 
     before, after = Evaluator(tx), Evaluator(fork)

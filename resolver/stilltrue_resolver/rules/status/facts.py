@@ -16,39 +16,43 @@ from .erased import erases_over, is_erased, is_expired
 
 T = TypeVar("T")
 
+Entry = tuple[Instant, Key]  # names a version, by its instant and its record
 _Ends = frozenset[Tombstone]  # the deletes and erases that ended a version
+
+_FACT_LETTER = row_names.FACT[0]
 
 
 def current(
     tx: Transaction,
     name: bytes,
     as_of: Instant = FOREVER,
-    preferred: Iterable[tuple[Instant, Key]] = (),
+    preferred: Iterable[Entry] = (),
 ) -> Iterator[tuple[Key, Version]]:
     """Yield a fact's current versions. A record with no fact identity passes its own name.
 
     They all have one instant. Those in `preferred` come first and in its order, then the others
     from the highest id down. Each is read only when it is asked for.
     """
-    leading: Iterable[tuple[Key, Version]]
     if name.startswith(row_names.RECORD):
         key = row_names.key_in(name)
-        leading = [(key, version) for version in latest_of(tx, name, as_of) if not version.fact]
-    elif entry := settled_entry(tx, name, as_of):
-        latest = tx.timeline(row_names.RECORD + entry[1].encode()).latest
-        return iter([(entry[1], latest[0])] if latest else ())
-    else:
-        entries = _ties_ordered(fact_index.listed(tx, name, as_of), list(preferred))
-        leading = _leading(tx, name, entries, as_of)
+        latest = (version for version in latest_of(tx, name, as_of) if not version.fact)
+        return ((key, version) for version in latest if not end_reason(tx, name, version, as_of))
+    if (entries := marked(tx, name, as_of)) is not None:
+        records = ((key, tx.timeline(row_names.RECORD + key.encode())) for _, key in entries)
+        return iter([(key, record.latest[0]) for key, record in records if record.latest])
+    listed = _ties_ordered(fact_index.listed(tx, name, as_of), list(preferred))
+    leading = _leading(tx, name, listed, as_of)
     return ((key, version) for key, version in leading if _is_in_force(tx, key, version, as_of))
 
 
-def settled_entry(tx: Transaction, name: bytes, as_of: Instant) -> tuple[Instant, Key] | None:
-    """Return the instant and the record of a fact's one current version, if its row shows that."""
+def marked(tx: Transaction, name: bytes, as_of: Instant) -> list[Entry] | None:
+    """Return a fact's one current version, or an empty list, if its marks show that; else None."""
+    if name[0] != _FACT_LETTER or tx.timeline(row_names.TENANT).erased:
+        return None
     fact = tx.fact(name)
-    if fact.settled and fact.recent[-1][0] <= as_of and not tx.timeline(row_names.TENANT).erased:
-        return fact.recent[-1]
-    return None
+    if fact.settled and fact.recent[-1][0] <= as_of:
+        return fact.recent[-1:]
+    return [] if fact.ended and as_of == FOREVER else None
 
 
 def is_current(tx: Transaction, key: Key, version: Version) -> bool:
@@ -69,7 +73,11 @@ def is_newest(tx: Transaction, version: Version) -> bool:
 
 def latest_of(tx: Transaction, name: bytes, as_of: Instant) -> list[Version]:
     """Return the versions of a record that no other version of it outranks, newest first."""
-    record, key = tx.timeline(name), row_names.key_in(name)
+    record = tx.timeline(name)
+    for latest in record.latest[:1]:
+        if _counts(tx, name, latest, as_of) and not _ends(tx, name, latest, as_of):
+            return [latest]  # with no tombstones it outranks all the others, so look no further
+    key = row_names.key_in(name)
     instants = timelines.instants(tx, name, record, as_of)
     for retraction in record.retractions[:1]:  # stop where all earlier versions are retracted
         if not retraction.version and record.last_valid_from_write <= retraction.at:
@@ -110,7 +118,7 @@ def unoutranked(
             return
         if (stored := find(instant, entry)) and _counts(tx, *stored, as_of):
             name, version = stored
-            ends = erases_over(tx, tx.timeline(name), version) + _deletes(tx, name, version, as_of)
+            ends = _ends(tx, name, version, as_of)
             if any(tombstones.cancels(end, version) for end in ends):
                 continue
             # A later version that nothing ended has no tombstones, so it always outranks.
@@ -155,9 +163,7 @@ def _widest(kept: set[_Ends], new: set[_Ends]) -> set[_Ends]:
     return kept
 
 
-def _ties_ordered(
-    entries: Iterable[tuple[Instant, Key]], preferred: Sequence[tuple[Instant, Key]]
-) -> Iterator[tuple[Instant, Key]]:
+def _ties_ordered(entries: Iterable[Entry], preferred: Sequence[Entry]) -> Iterator[Entry]:
     """Order the entries of each instant: the preferred ones, then from the highest id down."""
     for instant, tied in groupby(entries, itemgetter(0)):
         first = [entry for entry in preferred if entry[0] == instant]
@@ -167,7 +173,7 @@ def _ties_ordered(
 
 
 def _leading(
-    tx: Transaction, row: bytes, entries: Iterable[tuple[Instant, Key]], as_of: Instant
+    tx: Transaction, row: bytes, entries: Iterable[Entry], as_of: Instant
 ) -> Iterator[tuple[Key, Version]]:
     """Rank the stored versions of the fact or record `row`."""
 
@@ -191,10 +197,17 @@ def _is_in_force(tx: Transaction, key: Key, version: Version, as_of: Instant) ->
     return is_latest and not end_reason(tx, name, version, as_of)
 
 
+def _ends(tx: Transaction, name: bytes, version: Version, as_of: Instant) -> list[Tombstone]:
+    """Return the erases and the deletes that have ended a version."""
+    return erases_over(tx, tx.timeline(name), version) + _deletes(tx, name, version, as_of)
+
+
 def _deletes(tx: Transaction, name: bytes, version: Version, as_of: Instant) -> list[Tombstone]:
     """Return the deletes of its record or its fact that have ended a version."""
-    rows = filter(None, (name, version.fact))
-    return [delete for row in rows for delete in tombstones.deletes_over(tx, row, version, as_of)]
+    deletes = tombstones.deletes_over(tx, name, version, as_of)
+    if version.fact:
+        deletes += tombstones.deletes_over(tx, version.fact, version, as_of)
+    return deletes
 
 
 def _is_past_deadline(tx: Transaction, version: Version, as_of: Instant) -> bool:

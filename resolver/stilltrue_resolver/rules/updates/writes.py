@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ...messages.writes import Note, Put, TombstoneWrite, Write
@@ -11,109 +12,103 @@ from ...state.jobs import Expire
 from ...state.rows import Retraction, Timeline
 from ...state.transaction import Loading, Transaction
 from ...values.ids import Key
-from ...values.times import Instant
+from ...values.times import NEVER, Instant
 from ..episodes import hooks
 from ..status import fact_index, tombstones
 from ..status.erased import is_erased
 from . import erasure, redaction
 
-_RECORD_LETTER = row_names.RECORD[0]
+_RECORD_LETTER, _FACT_LETTER = row_names.RECORD[0], row_names.FACT[0]
+_WRITES_PER_STEP = 100  # after which the engine may let other work run
+
+_instant = attrgetter("instant")
 
 
-def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[list[Put]]:
-    """Store one tenant's writes, and return the puts that an erase already covers."""
-    facts = {write.version.fact for write in writes if type(write) is Put} - {b""}
-    tx.prefetch([row_names.TENANT, *facts, *[write.name for write in writes]])
-    yield
-    tx.decode_facts(facts)
-    if not (writes := _store_new_records(tx, writes)):
-        return []
-    tx.prefetch([name for write in writes for name in _further_rows(tx, write)])
-    yield
+class _FollowUp(Struct, gc=False):
+    """What a tenant's writes leave for background jobs."""
 
     erased_rows: set[bytes] = set()  # those from which an erasure must start
     editions: list[tuple[Key, Instant]] = []  # of connections, to re-evaluate
-    covered = []
-    for write in sorted(writes, key=attrgetter("instant")):  # so that none arrives late
-        if isinstance(write, Note):
-            hooks.on_note(tx, write)
-            continue
-        if isinstance(write, Put):
-            if is_erased(tx, tx.timeline(write.name), write.version):
-                covered.append(write)
-            changed = _put(tx, write, erased_rows)
-        else:
-            changed = _end(tx, write, erased_rows)
-        if changed and write.name.startswith(row_names.CONNECTION):
-            editions.append((row_names.key_in(write.name), write.instant))
-    if erased_rows:
-        erasure.begin(tx, erased_rows)
-    tx.enqueue_reevaluations(editions)
-    return covered
+    covered_puts: int = 0  # that an erase already covers
 
 
-def _store_new_records(tx: Transaction, writes: Sequence[Write]) -> Sequence[Write]:
-    """Store the puts of new records that need no redaction, and return the other writes.
-
-    This is a fast path for the usual case of `_put`.
-    """
-    if tx.timeline(row_names.TENANT).erased:
-        return writes
-    others = []
+def first_rows(writes: Sequence[Write]) -> list[bytes]:
+    """Return the rows that `apply` reads first."""
+    rows = [row_names.TENANT]
     for write in writes:
-        if type(write) is Put and write.name[0] == _RECORD_LETTER and not tx.exists(write.name):
-            version = write.version
-            fact = tx.fact(version.fact) if version.fact else None
-            if not (version.expires_at or version.written or (fact and fact.erased)):
-                tx.save(write.name, Timeline((version,)))
-                if fact:
-                    fact_index.add(tx, fact, write.key, version, True)
-                continue
-        others.append(write)
-    return others
+        rows.append(write.name)
+        if isinstance(write, Put) and write.version.fact:
+            rows.append(write.version.fact)
+    return rows
 
 
-def _further_rows(tx: Transaction, write: Write) -> list[bytes]:
-    """Return the row that a write's timeline leads to: an earlier instant, or its last fact."""
-    if isinstance(write, Note) or write.name.startswith(row_names.FACT):
-        return []
-    for latest in tx.timeline(write.name).latest[:1]:
-        if isinstance(write, Put) and write.instant < latest.instant:
-            return [row_names.version(write.name, write.instant)]
-        if latest.fact:
-            return [latest.fact]
-    return []
+def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[int]:
+    """Store one tenant's writes, and return how many puts an erase already covers."""
+    for write in writes:
+        _prefetch_further_row(tx, write)
+    if tx.needs.waiting:
+        yield
+    follow_up = _FollowUp()
+    if len(writes) > 1:
+        writes = sorted(writes, key=_instant)  # so that none arrives late
+    for count, write in enumerate(writes, 1):
+        if isinstance(write, Put):
+            _put(tx, write, follow_up)
+        elif isinstance(write, TombstoneWrite):
+            _end(tx, write, follow_up)
+        else:
+            hooks.on_note(tx, write)
+        if not count % _WRITES_PER_STEP:
+            yield
+    if follow_up.erased_rows:
+        erasure.begin(tx, follow_up.erased_rows)
+    if follow_up.editions:
+        tx.enqueue_reevaluations(follow_up.editions)
+    return follow_up.covered_puts
 
 
-def _put(tx: Transaction, put: Put, erased_rows: set[bytes]) -> bool:
-    """Store a version and index it. Return False if it is only a repeat."""
+def _prefetch_further_row(tx: Transaction, write: Write) -> None:
+    """Prefetch the row that a write's timeline leads to: an earlier instant, or its last fact."""
+    if isinstance(write, Note) or write.name[0] == _FACT_LETTER:
+        return
+    if latest := tx.timeline(write.name).latest:
+        if isinstance(write, Put) and write.instant < latest[0].instant:
+            tx.prefetch([row_names.version(write.name, write.instant)])
+        elif latest[0].fact:
+            tx.prefetch([latest[0].fact])
+
+
+def _put(tx: Transaction, put: Put, follow_up: _FollowUp) -> None:
+    """Store a version and index it, unless it is only a repeat."""
     name, version = put.name, put.version
     timeline = tx.timeline(name)
     before = timeline.latest
-    stored = timelines.copies_at(tx, name, timeline, put.instant)
+    if is_covered := is_erased(tx, timeline, version):
+        follow_up.covered_puts += 1
+    stored = before and timelines.copies_at(tx, name, timeline, put.instant)
     copies: timelines.Copies = (version,)
     if stored:
         copies = timelines.merged_with_stored(tx, name, timeline, stored, version)
-    if copies is stored:
-        return False
-    if stored or version.expires_at or is_erased(tx, timeline, version):
+        if copies is stored:
+            return
+    if stored or is_covered or version.expires_at:
         copies = redaction.redacted(tx, name, copies)  # such text never reaches the store
         if any(copy.erased for copy in copies):
-            erased_rows.add(name)
+            follow_up.erased_rows.add(name)
         if version.expires_at > tx.now:
             tx.enqueue(Expire(tx.tenant, name, put.instant, tx.nonce()), version.expires_at)
     timelines.store(tx, name, timeline, copies)
 
-    if name.startswith(row_names.RECORD):
+    if name[0] == _RECORD_LETTER:
         fact_index.add_copies(tx, put.key, timeline, before, copies)
     elif name.startswith(row_names.CONNECTION):
         _index_edition(tx, put, before)
         hooks.on_write(tx, name, (version, *before))
+        follow_up.editions.append((put.key, put.instant))
     else:
         if name[:1] in row_names.SOURCES:
             tx.index(row_names.labelled(name, version.label), row_names.pack(put.instant))
         hooks.on_write(tx, name, copies)
-    return True
 
 
 def _index_edition(tx: Transaction, put: Put, before: timelines.Copies) -> None:
@@ -126,14 +121,14 @@ def _index_edition(tx: Transaction, put: Put, before: timelines.Copies) -> None:
     redaction.reindex_use(tx, put.key, before, tx.timeline(put.name).latest)
 
 
-def _end(tx: Transaction, write: TombstoneWrite, erased_rows: set[bytes]) -> bool:
-    """Store a delete, a retraction, an erase or a close. Return False if it is only a repeat."""
+def _end(tx: Transaction, write: TombstoneWrite, follow_up: _FollowUp) -> None:
+    """Store a delete, a retraction, an erase or a close, unless it is only a repeat."""
     name = write.name
     row = tx.timeline(name)  # or a fact, which has the same fields for tombstones
     if write.op == "retract":
         changed = _retract(tx, row, write)
         if changed and row.redacted:  # it may name an erased version
-            erased_rows.add(name)
+            follow_up.erased_rows.add(name)
     elif write.op == "close":
         changed = write.instant != row.deleted
         tombstones.add_delete_date(tx, name, row, write.instant)
@@ -144,11 +139,12 @@ def _end(tx: Transaction, write: TombstoneWrite, erased_rows: set[bytes]) -> boo
     if write.receipt:
         erasure.begin(tx, [name], write.receipt)
     elif changed and write.op == "erase":
-        erased_rows.add(name)
+        follow_up.erased_rows.add(name)
     if changed:
-        fact_index.unsettle(tx, name)
+        fact_index.on_tombstone(tx, name, write.instant if write.op == "delete" else NEVER)
         tx.save(name, row)
-    return changed
+        if name.startswith(row_names.CONNECTION):
+            follow_up.editions.append((row_names.key_in(name), write.instant))
 
 
 def _retract(tx: Transaction, record: Timeline, write: TombstoneWrite) -> bool:

@@ -1,21 +1,68 @@
 """Turns a commit into calls of commit.lua, whose header describes the steps."""
 
-from collections.abc import Sequence
-from itertools import chain, repeat
+from collections.abc import Iterable, Sequence
 from secrets import token_hex
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgpack
 
-from ...state import jobs
-from ..protocol import Commit, Group, Outcome
+from ..protocol import Commit, Edit, Group, Outcome
 from .keys import ShardKeys
-from .pipelines import MAX_ITEMS, Command
+from .pipelines import MAX_ITEMS
 from .scripts import COMMIT, Call
 
-_Steps: TypeAlias = list[tuple[Any, ...]]  # each an action, a key, a list, and perhaps more
+_GROUP, _EXPECT, _WRITE, _WATCH, _UNWATCH = range(5)  # the actions that are no Redis command
 
-_flat = chain.from_iterable
+
+class _Steps:
+    """The steps of some groups as one flat list, since Lua is slow to make many small tables."""
+
+    def __init__(self, keys: ShardKeys, groups: list[Group]) -> None:
+        self._keys = keys
+        self.touched = dict.fromkeys((keys.offsets, keys.jobs, keys.bookkeeping))
+        self.items: list[Any] = []
+        for group in groups:
+            self._add_group(group)
+
+    def _add_group(self, group: Group) -> None:
+        items = self.items
+        items += _GROUP, 0, 0
+        for edit in group.edits:
+            rows = self._keys.rows(edit.tenant)
+            self.touched[rows] = None
+            items += _EXPECT, rows, 2 * len(edit.expect)
+            for pair in edit.expect.items():
+                items += pair
+        if group.done:
+            self._add(b"ZREM", self._keys.jobs, group.done)
+        if group.enqueue:
+            due_jobs = ((b"%d" % due, job) for job, due in group.enqueue.items())
+            self._add(b"ZADD", self._keys.jobs, _flat(due_jobs))
+        for edit in group.edits:
+            self._add_edit(edit)
+
+    def _add_edit(self, edit: Edit) -> None:
+        items, rows = self.items, self._keys.rows(edit.tenant)
+        if edit.write:
+            items += _WRITE, rows, 2 * len(edit.write)
+            for pair in edit.write.items():
+                items += pair
+        if edit.write_without_fanout:
+            self._add(b"HSET", rows, _flat(edit.write_without_fanout.items()))
+        if edit.remove:
+            self._add(b"HDEL", rows, edit.remove)
+        if edit.index or edit.unindex or edit.watch or edit.unwatch:
+            index = self._keys.index(edit.tenant)
+            self.touched[index] = None
+            self._add(b"ZREM", index, edit.unindex)
+            self._add(b"ZADD", index, _flat((b"0", member) for member in edit.index))
+            for action, watchers_by_row in ((_UNWATCH, edit.unwatch), (_WATCH, edit.watch)):
+                for name, watchers in watchers_by_row.items():
+                    self._add(action, rows, [index, name, *watchers])
+
+    def _add(self, action: bytes | int, key: bytes, arguments: list[bytes]) -> None:
+        if arguments:
+            self.items += action, key, len(arguments), *arguments
 
 
 def calls(keys: ShardKeys, commit: Commit, now_ms: int) -> list[Call]:
@@ -23,80 +70,40 @@ def calls(keys: ShardKeys, commit: Commit, now_ms: int) -> list[Call]:
 
     There is one, unless its keys do not fit a command. Several must be sent in one transaction.
     """
-    groups = [_steps(keys, group) for group in commit.groups]
     fence = [
         (partition, "" if expected is None else str(expected), str(new))
         for partition, (expected, new) in commit.fence.items()
     ]
-    parts, token = _parts(keys, groups), token_hex(8)
+    parts, token = _parts(keys, commit.groups), token_hex(8)
     calls = []
-    for number, (touched, part) in enumerate(parts, 1):
+    for number, steps in enumerate(parts, 1):
         # One packed argument costs far less than thousands. Redis cannot unpack the `bin` type.
-        argument = fence, part, str(now_ms), token, number, len(parts)
-        calls.append(Call(COMMIT, touched, [msgpack.packb(argument, use_bin_type=False)]))
+        argument = fence, steps.items, str(now_ms), token, number, len(parts)
+        packed = msgpack.packb(argument, use_bin_type=False)
+        calls.append(Call(COMMIT, list(steps.touched), [packed]))
     return calls
 
 
-def parse(replies: Sequence[list[int] | None], positions: Sequence[int]) -> Outcome | None:
-    """Return the outcome of a commit's calls, or None if its fence failed.
-
-    `positions` has, for each group that was sent, its position in the original commit.
-    """
+def parse(replies: Sequence[list[int] | None]) -> Outcome | None:
+    """Return the outcome of a commit's calls, or None if its fence failed."""
     outcome, first = Outcome([], 0), 0
     for reply in replies:
         if reply is None:
             return None
         group_count, fanouts, *refused = reply
-        outcome.refused += [positions[first + n] for n in refused]
+        outcome.refused += [first + position for position in refused]
         outcome.fanouts += fanouts
         first += group_count
     return outcome
 
 
-def plain_commands(keys: ShardKeys, group: Group) -> list[Command]:
-    """Return the commands that write a group, without its checks, watchers and fan-outs."""
-    commands: list[Command] = []
-    if group.done:
-        commands.append((b"ZREM", keys.jobs, *group.done))
-    if group.enqueue:
-        scored_jobs = ((b"%d" % due, job) for job, due in group.enqueue.items())
-        commands.append((b"ZADD", keys.jobs, *_flat(scored_jobs)))
-    for edit in group.edits:
-        for rows in (edit.write, edit.write_without_fanout):
-            if rows:
-                commands.append((b"HSET", keys.rows(edit.tenant), *_flat(rows.items())))
-        if edit.remove:
-            commands.append((b"HDEL", keys.rows(edit.tenant), *edit.remove))
-        if edit.unindex:
-            commands.append((b"ZREM", keys.index(edit.tenant), *edit.unindex))
-        if edit.index:
-            scored_members = zip(repeat(b"0"), edit.index)
-            commands.append((b"ZADD", keys.index(edit.tenant), *_flat(scored_members)))
-    return commands
-
-
-def _parts(keys: ShardKeys, groups: list[_Steps]) -> list[tuple[list[bytes], list[_Steps]]]:
-    """Halve the groups until each part's keys fit a command. Return each part after its keys."""
-    touched = dict.fromkeys((keys.offsets, keys.jobs, keys.bookkeeping))
-    touched |= {step[1]: None for steps in groups for step in steps}
-    touched |= {step[4]: None for steps in groups for step in steps if len(step) > 4}
-    if len(touched) > MAX_ITEMS and (half := len(groups) // 2):
+def _parts(keys: ShardKeys, groups: list[Group]) -> list[_Steps]:
+    """Halve the groups until each part's keys fit a command."""
+    steps = _Steps(keys, groups)
+    if len(steps.touched) > MAX_ITEMS and (half := len(groups) // 2):
         return _parts(keys, groups[:half]) + _parts(keys, groups[half:])
-    return [(list(touched), groups)]
+    return [steps]
 
 
-def _steps(keys: ShardKeys, group: Group) -> _Steps:
-    steps: _Steps = [
-        ("expect", keys.rows(edit.tenant), list(edit.expect), list(edit.expect.values()))
-        for edit in group.edits
-        if edit.expect
-    ]
-    steps += [(command[0], command[1], command[2:]) for command in plain_commands(keys, group)]
-    for edit in group.edits:
-        rows = keys.rows(edit.tenant)
-        if edit.write:
-            steps.append(("fanout", rows, list(edit.write), jobs.fanout_prefix(edit.tenant)))
-        for action, watchers_by_row in (("unwatch", edit.unwatch), ("watch", edit.watch)):
-            for name, watchers in watchers_by_row.items():
-                steps.append((action, rows, watchers, name, keys.index(edit.tenant)))
-    return steps
+def _flat(pairs: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+    return [item for pair in pairs for item in pair]

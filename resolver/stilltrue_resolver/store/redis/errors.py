@@ -27,11 +27,6 @@ _CODES = {
     exceptions.AskError: "ASK",
 }
 
-
-class CrossSlot(Unusable):
-    """Redis refused a command or a transaction because its keys are in different slots."""
-
-
 # The first pattern that a reply matches gives its class and its explanation. A code may stand
 # anywhere in the reply, since transactions, scripts and proxies put words of their own before it.
 _REPLIES: list[tuple[str, type[Exception], str]] = [
@@ -39,7 +34,7 @@ _REPLIES: list[tuple[str, type[Exception], str]] = [
     (r"\bMISCONF\b", Unwritable, "Redis cannot write its log or snapshot. Check its disk"),
     (r"\bNOREPLICAS\b", Unwritable, "Redis has too few replicas to take writes"),
     (r"\bREADONLY\b", Unwritable, "Redis is a replica. Unless it is failing over, check its URL"),
-    (r"\bCROSSSLOT\b", CrossSlot, "Redis must choose a key's slot by its first hash tag"),
+    (r"\bCROSSSLOT\b", Unusable, "Redis must choose a key's slot by its first hash tag"),
     (r"\bWRONGTYPE\b", Unusable, "Another program has written to a Redis key of this prefix"),
     (
         r"\b(LOADING|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|MOVED|ASK|REDIRECT)\b",

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any
 
 from msgspec import msgpack
-from redis.asyncio import RedisCluster
 from redis.exceptions import NoScriptError
 
 from ...concurrency import gather_all
@@ -25,8 +24,8 @@ from ..protocol import (
     ReadResult,
     shard_of,
 )
-from . import bulk, commits, connection, persistence, pipelines, reads, scripts
-from .errors import CrossSlot, translate_errors
+from . import commits, connection, persistence, pipelines, reads, scripts
+from .errors import translate_errors
 from .keys import ShardKeys
 from .pipelines import EXEC, MULTI, Command
 from .scripts import Call
@@ -45,7 +44,6 @@ class RedisStore:
         self._keys = [ShardKeys(prefix, shard) for shard in range(SHARDS)]
         self._client: connection.Client | None = None
         self._connecting = asyncio.Lock()
-        self._is_sharded = False  # behind a proxy, which shows only by refusing a transaction
 
     async def read(
         self, by_shard: Mapping[int, list[Read]], *, offsets: bool = False
@@ -69,19 +67,10 @@ class RedisStore:
         return {n: reads.parse(by_shard[n], offsets, replies[n]) for n in by_shard}
 
     async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
-        """Commit in bulk where that pays, and otherwise with commit.lua."""
-        # In a sharded Redis, no transaction may span shards.
-        is_sharded = self._is_sharded or isinstance(await self.client(), RedisCluster)
-        transactions = [{n: by_shard[n]} for n in by_shard] if is_sharded else [by_shard]
-        outcomes = await _merged(
-            self._commit_in_bulk(transaction, groups, now_ms)
-            for transaction in transactions
-            if (groups := bulk.select(self._keys, transaction))
-        )
-        remaining = (shard for shard in by_shard if shard not in outcomes)
-        calls = {n: commits.calls(self._keys[n], by_shard[n], now_ms) for n in remaining}
-        for shard, replies in (await self._run_atomically(calls)).items():
-            outcomes[shard] = commits.parse(replies, range(len(by_shard[shard].groups)))
+        """Commit each shard with commit.lua."""
+        calls = {n: commits.calls(self._keys[n], by_shard[n], now_ms) for n in by_shard}
+        replies = await self._run_atomically(calls)
+        outcomes: dict[int, Any] = {shard: commits.parse(replies[shard]) for shard in replies}
         if None in outcomes.values():
             raise Fenced
         return outcomes
@@ -223,17 +212,6 @@ class RedisStore:
         client: Any = await self.client()
         with translate_errors():
             return await client.execute_command(*command)
-
-    async def _commit_in_bulk(
-        self, by_shard: Mapping[int, Commit], groups: list[bulk.BulkGroup], now_ms: int
-    ) -> dict[int, Outcome | None]:
-        try:
-            with translate_errors():
-                async with pipelines.acquire(await self.client(), groups[0].key) as pipeline:
-                    return await bulk.commit(pipeline, self._keys, by_shard, groups, now_ms)
-        except CrossSlot:  # nothing was written, so the script takes this commit
-            self._is_sharded = True
-            return {}
 
     async def _run_atomically(self, calls: Mapping[int, list[Call]]) -> dict[int, list[Any]]:
         """Return the replies to each shard's calls, of which several run in one transaction."""

@@ -29,4 +29,4 @@ def count(via: str, pendings: Pendings, replies: list[Outgoing]) -> None:
         returned = _decode_returned(replies[sample].value)
         if returned.memories is not None:
             kept = len(returned.memories) - len(returned.promoted)
-            metrics.STALE_HITS.inc((len(request.body.keys) - kept) * len(pendings))
+            metrics.STALE_HITS.inc((len(request.body.hits) - kept) * len(pendings))
