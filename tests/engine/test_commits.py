@@ -91,12 +91,20 @@ async def test_an_answer_comes_from_one_moment_while_writes_go_on(rig):
     assert len(seen) > 5
 
 
+async def ask_in_a_batch(rig, request):
+    """Ask nine times at once. A request alone would get a fact and its record in one read."""
+    message = json.dumps({"tenant": "t", "request_id": 1} | request).encode()
+    answers = await rig.engine.answer([requests.read(rig.parser, message)] * 9)
+    return [json.loads(result.value) for result, _ in answers]
+
+
 async def test_a_promotion_comes_from_the_moment_of_its_fact(rig, monkeypatch):
     old = record("old", 1, "old", "f")
     await rig.put("writes", old, record("new", 2, "new", "f"))
     between_reads(rig, monkeypatch, lambda: rig.put("writes", record("new", 3, "moved", "g")))
-    result = await rig.ask(recall(old))
-    assert (result["memories"], result["withheld"]) == ([], [{"id": "old", "reason": "superseded"}])
+    for result in await ask_in_a_batch(rig, recall(old)):
+        assert result["memories"] == []
+        assert result["withheld"] == [{"id": "old", "reason": "superseded"}]
 
 
 @pytest.mark.parametrize("target", [{"id": "m"}, {"everything": True}])
@@ -108,11 +116,8 @@ async def test_text_that_goes_between_two_reads_is_withheld(rig, monkeypatch, ta
     old = record("old", 1, fact="f")
     await rig.put("writes", old, record("m", 2, fact="f"))
     between_reads(rig, monkeypatch, erase)
-    request = recall(
-        old, current_fact_resolver={"include_premises": True}, tenant="t", request_id=1
-    )
-    answers = await rig.engine.answer([requests.read(rig.parser, json.dumps(request).encode())] * 9)
-    assert [json.loads(result.value)["memories"] for result, _ in answers] == [[]] * 9
+    request = recall(old, current_fact_resolver={"include_premises": True})
+    assert [result["memories"] for result in await ask_in_a_batch(rig, request)] == [[]] * 9
 
 
 async def test_an_offset_does_not_pass_a_repeat_whose_first_copy_has_just_been_lost(monkeypatch):

@@ -85,7 +85,7 @@ def test_a_refusal_names_its_cause(topic, body, cause):
 
 def test_what_is_just_within_the_limits_is_accepted():
     assert read("writes", record("é" * 256, "2025-02-02")).key == "é" * 256
-    assert len(read("recalls", recall(*({"id": n} for n in range(1000)))).body.keys) == 1000
+    assert len(read("recalls", recall(*({"id": n} for n in range(1000)))).body.hits) == 1000
 
 
 SOUND = [

@@ -21,12 +21,10 @@ from ..values.ids import EVERY_TENANT
 from . import loader
 from .fence import Fence, Move
 from .listing import Lister
-from .loader import ShardTenant, Task
+from .loader import Answer, ShardTenant, Task
 from .matching import EmbeddingModel, Matcher
 from .rewind import RewindGuard
 from .transactor import Transactor
-
-Answer = tuple[Outgoing, Offsets]  # a result, and how much of the input it takes into account
 
 FORMAT = "2"  # of what is stored
 READABLE_FORMATS = ("1", FORMAT)  # format 2 only adds fields, so no row needs rewriting

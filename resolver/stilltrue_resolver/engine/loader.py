@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from ..clock import Clock
+from ..state.jobs import Outgoing
 from ..state.row_names import REVISION
 from ..state.transaction import Loading, Snapshot, Transaction
 from ..store.protocol import Offsets, Read, ReadResult, Store
@@ -24,6 +25,7 @@ from ..values.times import Instant
 T = TypeVar("T")
 
 ShardTenant = tuple[int, str]  # tenant `*` is in every shard, so a tenant alone is not enough
+Answer = tuple[Outgoing, Offsets]  # a result, and how much of the input it takes into account
 Pause = Callable[[], Awaitable[None]]  # lets more urgent work run first
 
 _PAUSE_EVERY = 0.001  # seconds, for work that gives way to requests

@@ -18,8 +18,8 @@ from ...messages.requests import Request
 from ...rules.queries.listings import Entry
 from ...store import budget
 from ...store.protocol import Store
-from ..fast_path import Answer
 from ..fence import includes
+from ..loader import Answer
 from .listings import BY_MESSAGE, Listing
 from .scans import Scans
 
