@@ -46,7 +46,7 @@ class EmbeddedTransport(Closable):
     def __init__(self, settings: Settings, store: Store) -> None:
         self.engine = Engine(store, settings.parser(), model=settings.model())
         self.log = MessageLog(store)
-        self._running_jobs = asyncio.Lock()
+        self._writing, self._running_jobs = asyncio.Lock(), asyncio.Lock()
         self._positions = count()
         self._clock = IncreasingClock()  # stands in for the broker's timestamps
 
@@ -76,7 +76,8 @@ class EmbeddedTransport(Closable):
         self.closed = True
 
     def after_fork(self) -> None:
-        self._running_jobs = asyncio.Lock()  # the old one may belong to the parent's event loop
+        # The old locks may belong to the parent's event loop.
+        self._writing, self._running_jobs = asyncio.Lock(), asyncio.Lock()
 
     async def open(self) -> None:
         """Get ready for a call. Raise `StillTrueError` if the transport is closed."""
@@ -89,7 +90,8 @@ class EmbeddedTransport(Closable):
         await self.open()
         offset = await self.log.end() if receipt_keys else 0
         for batch in batched(envelopes, _BATCH):
-            await self.engine.apply(self._parse(batch), guard=_NoGuard())
+            async with self._writing:  # writes side by side would clash, and be done again
+                await self.engine.apply(self._parse(batch), guard=_NoGuard())
         await self.run_jobs()
         return await self._receipts(receipt_keys, offset, seconds) if receipt_keys else []
 
