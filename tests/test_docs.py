@@ -62,10 +62,12 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_the_python_on_a_page_runs(page):
+def test_the_python_on_a_page_runs(page, tmp_path):
     program = "\n".join(text for _, text in blocks(page, "python"))
     env = os.environ | {"STILLTRUE_KAFKA": "memory://"}
-    process = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True)
+    process = subprocess.run(
+        [sys.executable, "-c", program], env=env, cwd=tmp_path, capture_output=True
+    )
     assert ((process.stdout + process.stderr).decode(), process.returncode) == ("", 0)
 
 

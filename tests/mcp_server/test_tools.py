@@ -40,7 +40,12 @@ async def test_only_forget_is_destructive_and_no_tool_names_a_tenant():
         tools = (await agent.client.list_tools()).tools
         reading = {tool.name for tool in tools if tool.annotations.read_only_hint}
         assert reading == {"facts", "get", "history", "current"}
-        assert {tool.name for tool in tools} - reading == {"remember", "retract", "delete", "forget"}
+        assert {tool.name for tool in tools} - reading == {
+            "remember",
+            "retract",
+            "delete",
+            "forget",
+        }
         assert [tool.name for tool in tools if tool.annotations.destructive_hint] == ["forget"]
 
         bobs = await agent.st.tenant("bob").remember("Lives in Rome", fact="city")
@@ -108,7 +113,9 @@ async def test_a_new_key_is_shown_the_near_ones(fact, content, near):
 async def test_results_stay_small_and_pages_miss_nothing():
     async with connected() as agent:
         alice, keys = agent.st.tenant("alice"), [f"k{n:03}" for n in range(120)]
-        records = [{"id": k, "content": {"t": "x" * 2_000}, "metadata": {"fact_id": k}} for k in keys]
+        records = [
+            {"id": k, "content": {"t": "x" * 2_000}, "metadata": {"fact_id": k}} for k in keys
+        ]
         await alice.remember_all(records)
         pages = [await agent("facts")]
         while cursor := pages[-1].get("cursor"):

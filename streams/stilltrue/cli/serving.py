@@ -12,13 +12,15 @@ from msgspec.structs import replace
 from stilltrue_resolver import Unusable
 
 from .. import logs
-from ..client.address import SQLITE, sqlite_path
+from ..client.address import SQLITE, choose, sqlite_path
+from ..client.async_client import AsyncStillTrue
 from ..errors import BadSettings
 from ..local import LocalError, Stack, default_data_dir
+from ..local.folders import make_data_dir
 from ..local.ports import free_port, require_free
 from ..settings import Settings, variable
 from . import output
-from .app import OPERATOR_FLAGS, command
+from .app import OPERATOR_FLAGS, TenantName, command
 from .demo import run_story, seed_console
 
 _PANEL = "Running"
@@ -107,6 +109,42 @@ def dev(
 def worker(settings: Settings, log_level: Level = "info") -> None:
     """Run a worker. Start more, with the same settings, to share the load."""
     _serve(settings, log_level)
+
+
+@command(_PANEL, flags=("prefix", "fact_key"))
+def mcp(
+    settings: Settings,
+    tenant: TenantName,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            help=f"Where the data is, as for any client. Or {variable('address')}.",
+            show_default="memory.db in your data folder",
+        ),
+    ] = None,
+) -> None:
+    """Give an agent one tenant's memory, as an MCP server on standard input and output."""
+    try:
+        from ..mcp import MemoryServer
+    except ModuleNotFoundError as error:
+        raise BadSettings(
+            f"This needs the `mcp` extra ({error.name} is missing). "
+            'In a checkout of stilltrue, run: pip install ".[mcp]"'
+        ) from None
+    if not (address := choose(address, None)):
+        make_data_dir(folder := default_data_dir())
+        address = f"{SQLITE}{folder / 'memory.db'}"
+
+    async def serve() -> None:
+        async with AsyncStillTrue(
+            address, prefix=settings.prefix, fact_key=settings.fact_key
+        ) as st:
+            server = MemoryServer(st, tenant)
+            if sqlite_path(address):  # a bad file stays bad, whereas a server may come back
+                await st.tenant(tenant).get(tenant)
+            await server.run_stdio_async()
+
+    asyncio.run(serve())
 
 
 async def _accept_loss(settings: Settings) -> None:
