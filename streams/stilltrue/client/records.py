@@ -88,11 +88,13 @@ class RecordMethods(TenantMethods):
         return (await self.remember_all([record | fields]))[0]
 
     async def remember_all(self, records: Iterable[Mapping[str, Any]]) -> list[Json]:
-        """Store many records in one round trip, and return them with their dates.
+        """Store many records, and return them with their dates.
 
         Each is a dict with an `id`, such as `remember` returns. Those without a date are dated now,
         in the order given. If one raises `InvalidMessage` or `Erased`, none is stored. A shared
         source's chunks belong to no tenant, so they are returned but not stored.
+
+        Up to 100 go in one round trip. More are sent only as fast as the workers apply them.
         """
         records = as_list(records, "The messages")
         for field in (f for r in records if isinstance(r, Mapping) for f in metadata_deadlines(r)):
@@ -143,8 +145,7 @@ class RecordMethods(TenantMethods):
                 records = list(map(self._backfilled, own))
             envelopes = await session.encode_writes("writes", records)
             erased, _ = await erased_puts(session, "writes", dict(enumerate(records)))
-            if envelopes:  # send the erased ones too, so that hits on them are withheld
-                await session.transport.send(envelopes)
+            await session.send(envelopes)  # the erased ones too, so that hits on them are withheld
             if erased:
                 ids = list_ids([records[index]["id"] for index in erased])
                 log.warning("An erase covers %s. Delete them from your own store.", ids)

@@ -11,6 +11,7 @@ from ..tracing import Trace
 from . import topics
 from .cluster import Cluster
 from .producer import Message, Producer
+from .results import reply_partition
 
 _CACHE_SECONDS = 5  # how long a topic is taken to exist, or its settings to be the same
 _SKEW_MS = 60_000  # by which a broker's clock may be ahead of this worker's
@@ -36,7 +37,7 @@ class KafkaBroker:
         names = {message.topic for message in messages}
         missing = await self.missing(names)
         full = {name: self.settings.topic(RESULTS if name in missing else name) for name in names}
-        batch = [Message(full[m.topic], m.key, m.value) for m in messages]
+        batch = [Message(full[m.topic], m.key, m.value, (), _partition_of(m)) for m in messages]
         if traces:
             batch = [m._replace(headers=trace) for m, trace in zip(batch, traces, strict=True)]
         try:
@@ -96,6 +97,11 @@ class KafkaBroker:
             longest = None if None in replies else max(ms or 0 for ms in replies)
             kept[self.settings.topic(f"{RESULTS}.*")] = longest
         return kept
+
+
+def _partition_of(message: Outgoing) -> int | None:
+    is_notice = message.topic == topics.REASSESSMENTS
+    return None if is_notice else reply_partition.chosen_by(message.key)
 
 
 def _time_after(now: times.Instant, ms: int | None) -> str | None:

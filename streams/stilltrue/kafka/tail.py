@@ -1,6 +1,7 @@
-"""Reads every partition of a topic, in no group, and follows it as it grows or is recreated."""
+"""Reads a topic in no group, and follows it as it grows or is recreated."""
 
 import asyncio
+import secrets
 from contextlib import suppress
 from typing import Any
 
@@ -15,9 +16,13 @@ from .interval import Interval
 
 
 class Tail:
-    """A reader of one whole topic. It commits no offsets."""
+    """Reads a whole topic, or with `one_partition` a random one. It commits no offsets."""
 
-    def __init__(self, settings: Settings, cluster: Cluster, name: str) -> None:
+    def __init__(
+        self, settings: Settings, cluster: Cluster, name: str, *, one_partition: bool = False
+    ) -> None:
+        self.partitions: list[int] = []  # the numbers of those that it reads
+        self._one_partition = one_partition
         self._cluster = cluster
         self._name = name
         self._consumer = Consumer(settings, reset="earliest")
@@ -31,11 +36,16 @@ class Tail:
         try:
             topics = await self._cluster.topics([self._name])
             self._topic = topics[self._name]
+            self._choose_partitions(self._topic)
             starts = self._ends = await self._cluster.positions(topics, END, committed=True)
             if when != END:
                 starts = await self._cluster.positions(topics, when, committed=True)
             await self._consumer.start_at(
-                {p: self._ends[p] if offset < 0 else offset for p, offset in starts.items()}
+                {
+                    p: self._ends[p] if at < 0 else at
+                    for p, at in starts.items()
+                    if p[1] in self.partitions
+                }
             )
         except BaseException:
             await self.close()
@@ -60,6 +70,15 @@ class Tail:
         """Move to these offsets, by partition number."""
         self._consumer.seek({(self._name, number): offset for number, offset in positions.items()})
 
+    async def skip_to_end(self) -> None:
+        """Move past all that the topic holds now."""
+        if self._lookup is not None:  # what it finds may be long out of date
+            self._lookup.cancel()
+            self._lookup = None
+        topics = await self._cluster.topics([self._name])
+        self._follow(topics[self._name])
+        self._consumer.seek(await self._cluster.positions(topics, END, committed=True))
+
     async def poll(self) -> list[Located]:
         """Return the next records, or none after a short wait."""
         # The topic is looked up in the background, since that waits for a broker that has died.
@@ -83,5 +102,12 @@ class Tail:
         old = self._topic
         if (new.id, new.leaders.keys()) != (old.id, old.leaders.keys()):
             kept = self._consumer.positions() if new.id == old.id else {}
-            self._consumer.assign({(self._name, number): 0 for number in new.leaders} | kept)
+            self._choose_partitions(new)
+            self._consumer.assign({(self._name, number): 0 for number in self.partitions} | kept)
         self._topic = new
+
+    def _choose_partitions(self, topic: Topic) -> None:
+        if not self._one_partition:
+            self.partitions = list(topic.leaders)
+        elif not topic.leaders.keys() & self.partitions:
+            self.partitions = [secrets.choice(list(topic.leaders))]  # programs may seed `random`

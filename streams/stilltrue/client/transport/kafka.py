@@ -2,39 +2,49 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import inf
 from time import monotonic
 from typing import Any
 
-from stilltrue_resolver import REASSESSMENTS, RESULTS, Unavailable, Unusable
+import msgspec
 
-from ...errors import BadSettings, NoAnswer, Unreachable
+from stilltrue_resolver import REASSESSMENTS, RESULTS, Unavailable, Unusable, results
+
+from ...errors import NoAnswer
 from ...kafka import groups
 from ...kafka.cluster import END, START, Cluster
 from ...kafka.consumer import flatten
 from ...kafka.group_consumer import Subscription
 from ...kafka.producer import Message, Producer
-from ...kafka.results import ResultListener
+from ...kafka.results import ResultListener, reply_partition
 from ...kafka.tail import Tail
 from ...settings import Settings
-from .base import Closable, Envelope, NoticeSubscription, needs_fact_key, require_fact_key
+from .base import (
+    Closable,
+    Envelope,
+    NoticeSubscription,
+    client_errors,
+    needs_fact_key,
+    require_fact_key,
+)
 
 _LOOKUP_WITHIN = 2  # seconds that a write waits to learn the workers' fact key
 _LOOKUP_EVERY = 60  # seconds, for as long as no worker has recorded one
 
 log = logging.getLogger("stilltrue")
 
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
 
 class KafkaTransport(Closable):
-    """Sends messages to the topics, and reads results from `reply_to` or the results topic."""
+    """Sends messages to the topics, and reads one partition of `reply_to` or of the results."""
 
     def __init__(self, settings: Settings, reply_to: str | None) -> None:
         self._settings = settings
         self._cluster = Cluster(settings)
         self._producer = Producer(settings)
-        self._results = ResultListener(settings, self._cluster, reply_to or settings.topic(RESULTS))
+        topic = reply_to or settings.topic(RESULTS)
+        self._results = ResultListener(settings, self._cluster, topic, one_partition=True)
         self._existing: set[str] = set()  # topics
         self._looking_up = asyncio.Lock()
         self._next_lookup = 0.0
@@ -45,7 +55,7 @@ class KafkaTransport(Closable):
         messages = [
             Message(self._settings.topic(topic), key, value) for topic, key, value in envelopes
         ]
-        with _client_errors():
+        with client_errors():
             if unseen := {message.topic for message in messages} - self._existing:
                 self._existing.update(await self._cluster.topics(list(unseen)))
             if monotonic() >= self._next_lookup and needs_fact_key(envelopes):
@@ -57,11 +67,9 @@ class KafkaTransport(Closable):
         """Send a request, and return its result, or all the pages of a receipt."""
         self.require_open()
         try:
-            with _client_errors():
-                async with self._results.expecting([result_key]) as wait:
-                    await self.send([envelope])
-                    async with asyncio.timeout(seconds):
-                        return await wait()
+            with client_errors():
+                async with self._results.listening():
+                    return await self._ask(envelope, seconds)
         except TimeoutError:
             where = f"the prefix `{self._settings.prefix}` on {self._settings.kafka}"
             raise NoAnswer(
@@ -72,7 +80,7 @@ class KafkaTransport(Closable):
         """Start reading notices: all of them, or a share of them as a member of `group`."""
         self.require_open()
         topic = self._settings.topic(REASSESSMENTS)
-        with _client_errors():
+        with client_errors():
             if group is None:
                 tail = Tail(self._settings, self._cluster, topic)
                 await tail.start(START if from_start else END)
@@ -88,6 +96,16 @@ class KafkaTransport(Closable):
         self.closed = True
         await self._results.close()
         await asyncio.gather(self._producer.close(), self._cluster.close())
+
+    async def _ask(self, envelope: Envelope, seconds: float) -> list[bytes]:
+        """Ask under a new id, which has the result sent to the partition that this client reads."""
+        request_id = reply_partition.new_request_id(self._results.partition)
+        request = msgspec.json.encode(_decode_fields(envelope.value) | {"request_id": request_id})
+        result_key = results.key(envelope.key.decode(), request_id)
+        async with self._results.expecting([result_key]) as wait:
+            await self.send([envelope._replace(value=request)])
+            async with asyncio.timeout(seconds):
+                return await wait()
 
     async def _check_fact_key(self) -> None:
         """Raise if the workers have another fact key. If theirs is unknown, let the write go."""
@@ -117,7 +135,7 @@ class _Notices:
 
     async def poll(self) -> list[tuple[Any, bytes]]:
         self._transport.require_open()
-        with _client_errors():
+        with client_errors():
             if isinstance(self._reader, Subscription):
                 located = flatten(await self._reader.poll(100))
             else:
@@ -130,14 +148,3 @@ class _Notices:
 
     async def close(self) -> None:
         await self._reader.close()
-
-
-@contextmanager
-def _client_errors() -> Iterator[None]:
-    """Translate the Kafka layer's errors into the client's own."""
-    try:
-        yield
-    except Unavailable as error:
-        raise Unreachable(str(error)) from None
-    except Unusable as error:
-        raise BadSettings(str(error)) from None

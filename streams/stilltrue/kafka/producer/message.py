@@ -13,6 +13,7 @@ class Message(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Sequence[tuple[str, bytes | None]] = ()
+    partition: int | None = None  # by default, or if the topic has no such one, the key decides
 
     def size(self) -> int:
         """Return about how many bytes its key, value and headers take."""

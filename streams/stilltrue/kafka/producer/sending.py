@@ -123,10 +123,12 @@ async def _send_batches(
     producer: Any, messages: list[Message], refused_bytes: dict[str, int]
 ) -> list[Message]:
     """Send each partition's messages in order, up to a batch that is too large. Return the rest."""
-    counts = {t: len(await producer.partitions_for(t)) for t in {m.topic for m in messages}}
+    counts = await _partition_counts(producer, messages)
     by_partition: dict[tuple[str, int], list[Message]] = defaultdict(list)
     for message in messages:
-        number = crc32(message.key or b"") % counts[message.topic]  # as librdkafka does
+        number, count = message.partition, counts[message.topic]
+        if number is None or number >= count:
+            number = crc32(message.key or b"") % count  # as librdkafka does
         by_partition[message.topic, number].append(message)
     queues = {p: _batches(producer, ms, refused_bytes.get(p[0])) for p, ms in by_partition.items()}
     unsent: list[Message] = []
@@ -150,11 +152,22 @@ async def _send_batches(
     return unsent
 
 
+async def _partition_counts(producer: Any, messages: list[Message]) -> dict[str, int]:
+    """Return each topic's number of partitions. Look again if a message names a further one."""
+    chosen = {(message.topic, message.partition or 0) for message in messages}
+    counts = {topic: len(await producer.partitions_for(topic)) for topic, _ in chosen}
+    if all(number < counts[topic] for topic, number in chosen):
+        return counts
+    if not await producer.client.force_metadata_update():
+        raise Unavailable("Kafka did not say how many partitions a topic has.")
+    return {topic: len(await producer.partitions_for(topic)) for topic in counts}
+
+
 def _batches(producer: Any, messages: list[Message], refused_bytes: int | None) -> list[_Batch]:
     """Put one partition's messages in batches, of at most half a size that was refused."""
     batches: list[_Batch] = []
     for message in messages:
-        _, key, value, headers = message
+        _, key, value, headers, _ = message
         if not batches or (
             refused_bytes and batches[-1].builder.size() + message.size() > refused_bytes // 2
         ):
