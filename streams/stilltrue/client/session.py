@@ -51,6 +51,7 @@ from .validation.dates import date_of
 from .validation.erased import erased_puts, list_ids
 
 T = TypeVar("T")
+Decoder = Callable[[bytes], Json]  # of a result
 
 RECEIPT_WAIT = 300  # seconds
 
@@ -126,9 +127,9 @@ class Session:
         elif envelopes:
             await self.transport.send(envelopes)
 
-    async def ask(self, tenant: Id, request: Json) -> Json:
+    async def ask(self, tenant: Id, request: Json, decoder: Decoder = decode) -> Json:
         """Send a request, and return its result or raise its error."""
-        return await self._ask(tenant, request, self.timeout, _GRACE)
+        return await self._ask(tenant, request, self.timeout, _GRACE, decoder)
 
     async def ask_receipt(self, topic: str, tenant: Id, erase: Json, seconds: float) -> list[Json]:
         """Send an erase, and return the pages of its receipt."""
@@ -215,21 +216,26 @@ class Session:
         latest = max((date_of("writes", version) for version in stored if version), default=NEVER)
         return date_of(topic, message) <= latest + 1
 
-    async def _ask(self, tenant: Id, request: Json, timeout: float, grace: float) -> Json:
+    async def _ask(
+        self, tenant: Id, request: Json, timeout: float, grace: float, decoder: Decoder = decode
+    ) -> Json:
         request = self._addressed(tenant, request) | {"timeout_ms": int(timeout * 1_000)}
         with refusals():
             value = encode(request)
             key = requests.read(self.parser, value).tenant.encode()
-        (result,) = await self._results(Envelope("recalls", key, value), request, timeout + grace)
+        envelope = Envelope("recalls", key, value)
+        (result,) = await self._results(envelope, request, timeout + grace, decoder)
         return result
 
     def _addressed(self, tenant: Id, message: Json) -> Json:
         reply = {"reply_to": self.reply_to} if self.reply_to else {}
         return {"request_id": uuid4().hex, "tenant": tenant, **reply, **message}
 
-    async def _results(self, envelope: Envelope, request: Json, seconds: float) -> list[Json]:
+    async def _results(
+        self, envelope: Envelope, request: Json, seconds: float, decoder: Decoder = decode
+    ) -> list[Json]:
         key = results.key(envelope.key.decode(), request["request_id"])
-        pages = [decode(page) for page in await self.transport.ask(envelope, key, seconds)]
+        pages = [decoder(page) for page in await self.transport.ask(envelope, key, seconds)]
         if error := pages[0].get("error"):
             raise ERRORS.get(error["code"], StillTrueError)(error["message"])
         return pages
