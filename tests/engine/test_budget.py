@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from stilltrue_resolver.engine import Fence, engine
+from stilltrue_resolver.engine import Failures, Fence, engine
+from stilltrue_resolver.engine.jobs import runner
 from stilltrue_resolver.errors import Unavailable
 from stilltrue_resolver.messages import requests
 from stilltrue_resolver.store import budget
 from stilltrue_resolver.store.protocol import Read, shard_of
 from stilltrue_resolver.store.redis.pipelines import Pipeline
 from stilltrue_resolver.store.redis.store import RedisStore
-from tests.support.messages import ending, recall, record
+from tests.support.messages import chain, ending, on_record, recall, record
 from tests.support.rig import Rig
 
 COUNT, TEXT, BUDGET = 100, "x" * 20_000, 200_000
@@ -103,3 +104,14 @@ async def test_an_erasure_takes_large_records_a_few_at_a_time(rig):
     await rig.drain()
     assert max(rig.read_sizes) < COUNT * len(TEXT) / 2
     assert TEXT.encode() not in await rig.dump()
+
+
+async def test_a_reevaluation_that_no_worker_could_hold_is_set_aside(rig, monkeypatch):
+    *links, last = (link | {"note": TEXT} for link in chain(15, on_record(0, 2)))
+    await rig.put("connections", *links)
+    await rig.drain()
+    monkeypatch.setattr(runner, "_REEVALUATION_BYTES", BUDGET)
+    await rig.put("connections", last)
+    await rig.drain()
+    (failure,) = await Failures(rig.store, rig.engine.clock).listed()
+    assert failure.cause.startswith("OverBudget")

@@ -2,10 +2,14 @@
 
 import random
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import msgspec
 import pytest
 
+from stilltrue_resolver.engine import JobRunner
+from stilltrue_resolver.engine.jobs import erasures
+from stilltrue_resolver.rules.queries import check
 from stilltrue_resolver.rules.status import premises, tombstones
 from stilltrue_resolver.state.rows import Retraction, decode_timeline
 from stilltrue_resolver.store.memory import MemoryStore
@@ -239,3 +243,31 @@ async def test_ranking_past_erased_versions_is_linear(metered, monkeypatch):
     comparisons = count_calls(monkeypatch, tombstones, "covers")
     assert await contents(metered, BARE) == ["kept"]
     assert len(comparisons) < 10_000
+
+
+@pytest.mark.parametrize("pile", ["edits", "retractions"])
+async def test_an_erasure_takes_what_piles_up_on_one_record_in_pages(metered, monkeypatch, pile):
+    monkeypatch.setattr(erasures, "_VERSIONS_PER_STEP", 10)
+    edits = [record("m", 1, f"secret {n}") for n in range(200)]
+    wrong = [ending("retract", second(n), id="m", grounds=f"secret {n}") for n in range(200)]
+    await write(metered, edits if pile == "edits" else wrong)
+    await metered.put("writes", ending("erase", second(999), id="m"))
+    left = [(await metered.dump()).count(b"secret")]
+    while await JobRunner(metered.engine, metered).round():
+        left.append((await metered.dump()).count(b"secret"))
+    assert (left[0], left[-1]) == (200, 0)
+    assert max(before - after for before, after in pairwise(left)) <= 10
+
+
+async def test_a_list_of_large_connections_is_read_a_page_at_a_time(metered, monkeypatch):
+    monkeypatch.setattr(check, "_LIST_BYTES", len(LARGE))
+    await metered.put("connections", *(connection(n, 1, note=LARGE) for n in range(100)))
+    await metered.put("connections", ending("close", 2, id=31), ending("close", 2, id=99))
+    listed, request = [], {"op": "list", "status": "closed"}
+    while request.get("cursor", True):
+        metered.store.reset()
+        page = await metered.ask(request)
+        assert metered.store.bytes < 40 * len(LARGE)
+        listed += [entry["id"] for entry in page["connections"]]
+        request["cursor"] = page["cursor"]
+    assert listed == [31, 99]

@@ -22,7 +22,6 @@ from stilltrue_resolver.engine import Engine, JobRunner
 from stilltrue_resolver.engine.jobs import runner
 from stilltrue_resolver.engine.recovery import NoticeRecovery
 from stilltrue_resolver.rules.updates import notices, writes
-from stilltrue_resolver.state import row_names
 from stilltrue_resolver.store.redis.store import RedisStore
 
 armed = None
@@ -142,19 +141,26 @@ def small_wait_queue():
 def poison():
     """The rules raise on a write to `raises`, and kill the worker on one to `kills`.
 
-    They do so while the file `poisoned` exists.
+    They raise on the re-evaluation of `job raises`. They do so while the file `poisoned` exists.
     """
     original = writes.apply
 
     def apply(tx, batch):
-        ids = {row_names.key_in(write.name) for write in batch}
+        ids = {write.name[1:].decode(errors="replace") for write in batch}
         if Path("poisoned").exists() and "raises" in ids:
             raise KeyError("stored text")
         if Path("poisoned").exists() and "kills" in ids:
             os.kill(os.getpid(), signal.SIGKILL)
         return original(tx, batch)
 
+    def reevaluate(tx, editions):
+        if Path("poisoned").exists() and any(key == "job raises" for key, _ in editions):
+            raise KeyError("stored text")
+        return original_reevaluate(tx, editions)
+
+    original_reevaluate = notices.reevaluate
     replace(writes, "apply", apply)
+    replace(notices, "reevaluate", reevaluate)
 
 
 def lost_coordinator():

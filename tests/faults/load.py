@@ -8,6 +8,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from operator import itemgetter
 
 from tests.faults.episodes import EpisodeHistory
 from tests.model import Model, generate
@@ -47,6 +48,7 @@ class Load:
         self.counts = {f"counter-{n}": 0 for n in range(counters)}  # the last number written
         self.models = defaultdict(Model)  # by tenant
         self.episodes = []
+        self.last_statuses = {}  # that the notices must give, by tenant without a model
         self.checks = {}  # by request id
         self.bad = set()
         self._numbers = count()
@@ -88,7 +90,7 @@ class Load:
         await asyncio.gather(*(self._audit(tenant) for tenant in self.counts))
         truths = {tenant: check_all(model, tenant, now) for tenant, model in self.models.items()}
         await asyncio.gather(*(self._recheck(*item) for item in truths.items()))
-        await asyncio.gather(*(self._ask(e.request, e.assert_matches) for e in self.episodes))
+        await asyncio.gather(*(self.ask(e.request, e.assert_matches) for e in self.episodes))
         with suppress(TimeoutError):
             await until(lambda: all(self.cluster.results[id_] for id_ in self.checks), 120)
         report = Report()
@@ -103,6 +105,8 @@ class Load:
             report.untrue_last_notices += _failure(_last_are_true, notices[tenant], truth)
         for history in self.episodes:
             report.untrue_last_notices += _failure(history.assert_notices, notices[history.tenant])
+        for tenant, statuses in self.last_statuses.items():
+            report.untrue_last_notices += _failure(_last_say, notices[tenant], statuses)
         dead_letters = {letter.value for letter in self.cluster.seen["dead-letters"]}
         report.unexpected_dead_letters = list(dead_letters - self.bad)
         report.missing_dead_letters = list(self.bad - dead_letters)
@@ -134,7 +138,7 @@ class Load:
         def fresh(result):
             assert result["memories"][0]["content"] >= number, f"stale: {number} {result}"
 
-        self._last[tenant] = await self._ask(recall(numbered(tenant, 0), tenant=tenant), fresh)
+        self._last[tenant] = await self.ask(recall(numbered(tenant, 0), tenant=tenant), fresh)
 
     async def _flip(self, tenant):
         """Breaks and mends the same few connections, so that their sequences run high."""
@@ -167,7 +171,7 @@ class Load:
             expected = self.models[tenant].answer(request, now)
             del expected["request_id"]
             if expected["status"] == "ok":
-                requests.append(self._ask(request, lambda got, e=expected: assert_matches(got, e)))
+                requests.append(self.ask(request, lambda got, e=expected: assert_matches(got, e)))
         await asyncio.gather(*requests)
         await asyncio.sleep(10 * self.pause)
 
@@ -177,7 +181,7 @@ class Load:
         for topic, body in history.messages:
             await self.cluster.deliver(topic, {"tenant": history.tenant} | body)
         self.episodes.append(history)
-        await self._ask(history.request, history.assert_statuses)
+        await self.ask(history.request, history.assert_statuses)
         await asyncio.sleep(10 * self.pause)
 
     async def _send_invalid(self):
@@ -191,11 +195,12 @@ class Load:
         body = {"tenant": tenant} | body
         self.models[tenant].add(topic, body, await self.cluster.send_in_turn(topic, body))
 
-    async def _ask(self, request, check):
+    async def ask(self, request, check, topic="recalls"):
         """Does not wait for the result, so the load goes on through an outage."""
         request_id = f"load-{next(self._numbers)}"
         self.checks[request_id] = check
-        await self.cluster.deliver("recalls", request | LONG_TIMEOUT | {"request_id": request_id})
+        options = LONG_TIMEOUT if topic == "recalls" else {}
+        await self.cluster.deliver(topic, request | options | {"request_id": request_id})
         return request_id
 
     # The check
@@ -209,15 +214,17 @@ class Load:
         numbers = range(1, self.counts[tenant] + 1)
         for first in range(0, len(numbers), 500):
             ids = [{"id": f"m{number}"} for number in numbers[first : first + 500]]
-            await self._ask(recall(*ids, tenant=tenant), all_there)
+            await self.ask(recall(*ids, tenant=tenant), all_there)
 
     async def _recheck(self, tenant, truth):
         request = {"op": "check", "tenant": tenant, "connection_ids": [c["id"] for c in truth]}
-        await self._ask(request, lambda got: assert_matches(got, {"connections": truth}))
+        await self.ask(request, lambda got: assert_matches(got, {"connections": truth}))
 
     def _notices(self):
         by_tenant = defaultdict(list)
-        for notice in (json.loads(sent.value) for sent in self.cluster.seen["reassessments"]):
+        for notice in (
+            json.loads(sent.value) for sent in self.cluster.seen["reassessments"] if sent.key
+        ):
             by_tenant[notice["tenant"]].append(notice)
         return by_tenant
 
@@ -230,6 +237,11 @@ def _last_are_true(notices, truth):
         highest[id_] = max(highest[id_], notice["sequence"])
     last = [n for n in notices if n["sequence"] == highest[name(n["connection_id"])]]
     assert_last_notices_are_true(last, truth)
+
+
+def _last_say(notices, statuses):
+    last = {n["connection_id"]: n["status"] for n in sorted(notices, key=itemgetter("sequence"))}
+    assert last == statuses, f"{last} in place of {statuses}"
 
 
 def _failure(check, *args):

@@ -72,8 +72,8 @@ class Nemesis:
         deaths = {f"worker killed: {step}": partial(self.kill_at, step) for step in STEPS}
         # Faults of different families may overlap.
         self.families = {
-            "worker": deaths | _named(self.worker_frozen, self.worker_joins_and_leaves),
-            "redis": _named(
+            "worker": deaths | named(self.worker_frozen, self.worker_joins_and_leaves),
+            "redis": named(
                 self.redis_killed,
                 self.redis_restarted_empty,
                 self.redis_restored,
@@ -82,7 +82,7 @@ class Nemesis:
                 self.redis_scripts_flushed,
                 self.redis_reply_lost,
             ),
-            "kafka": _named(
+            "kafka": named(
                 self.kafka_killed,
                 self.kafka_frozen,
                 self.partition_added,
@@ -211,7 +211,7 @@ class Nemesis:
             await producer.stop()
 
 
-def _named(*faults):
+def named(*faults):
     return {fault.__name__.replace("_", " "): fault for fault in faults}
 
 

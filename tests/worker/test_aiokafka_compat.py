@@ -41,6 +41,7 @@ NAMES = [
     (AIOKafkaConsumer, "_subscription"),
     (GroupCoordinator, "coordinator_id"),
     (GroupCoordinator, "fetch_committed_offsets"),
+    (GroupCoordinator, "_do_commit_offsets"),
     (subscription_state.SubscriptionState, "subscription"),
     (subscription_state.Subscription, "assignment"),
     (subscription_state.Assignment, "tps"),

@@ -55,8 +55,13 @@ def ranked(tx: Transaction, name: bytes, instant: Instant) -> Iterator[Version]:
     """Yield the copies of an instant without their text, the best first."""
     members = tx.walk(row_names.losing_ranks(name, instant), row_names.END, descending=True)
     for member in tx.read_ahead(members):
-        row = row_names.losing_copies(name, instant, int.from_bytes(member[-4:]))
+        row = row_of(name, instant, member)
         yield from (entry for entry in entries(tx, row) if _member(entry) == member)
+
+
+def row_of(name: bytes, instant: Instant, rank: bytes) -> bytes:
+    """Return the name of the row that has the entry for a member of the index of ranks."""
+    return row_names.losing_copies(name, instant, int.from_bytes(rank[-4:]))
 
 
 def with_text(tx: Transaction, name: bytes, entry: Version) -> Version:

@@ -4,8 +4,6 @@ Each has a row of its own, and the record's row keeps only the widest, without i
 kept them all in the record's row; they move out when the record is next retracted.
 """
 
-from collections.abc import Iterator
-
 from msgspec.msgpack import Decoder, encode
 from msgspec.structs import replace
 
@@ -57,16 +55,26 @@ def first_over(tx: Transaction, record: Timeline, version: Version) -> Retractio
     return min(covering, key=lambda one: (one.at, one.version, one.grounds or b""), default=None)
 
 
-def with_grounds(tx: Transaction, summary: RetractionSummary) -> Iterator[Retraction]:
-    """Yield the retractions that still have grounds, without reading those."""
-    return map(_decode, tx.walk(row_names.with_grounds(summary.name), b""))
+def with_grounds(
+    tx: Transaction, name: bytes, start: bytes, size: int
+) -> tuple[list[Retraction], bytes | None]:
+    """Return a page of those that still have grounds, and where the next page starts."""
+    if not (record := tx.timeline(name)).retraction_summary:
+        return [retraction for retraction in record.retractions if retraction.grounds], None
+    members = tx.page(IndexRange(row_names.with_grounds(name), start, size + 1))
+    return list(map(_decode, members[:size])), members[size] if len(members) > size else None
 
 
-def remove_grounds(tx: Transaction, summary: RetractionSummary, retraction: Retraction) -> None:
-    """Remove the grounds of a retraction that `with_grounds` gave. The caller saves the record."""
-    tx.save(row_names.retraction(summary.name, retraction.version, retraction.at), retraction)
-    tx.unindex(row_names.with_grounds(summary.name), encode(retraction))
-    summary.writes += 1
+def remove_grounds(tx: Transaction, record: Timeline, retraction: Retraction) -> None:
+    """Remove a retraction's grounds. The caller saves the record."""
+    bare = replace(retraction, grounds=None)
+    if summary := record.retraction_summary:
+        tx.save(row_names.retraction(summary.name, bare.version, bare.at), bare)
+        tx.unindex(row_names.with_grounds(summary.name), encode(bare))
+        summary.writes += 1
+    else:
+        kept = (bare if old == retraction else old for old in record.retractions)
+        record.retractions = tuple(dict.fromkeys(kept))
 
 
 def _store(tx: Transaction, summary: RetractionSummary, new: Retraction) -> bool:

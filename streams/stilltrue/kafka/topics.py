@@ -1,6 +1,6 @@
 """The topics of a prefix: creating them, and how long they keep what they are sent."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -71,15 +71,18 @@ async def _create(client: Any, new: list[NewTopic]) -> dict[str, str]:
     return refusals
 
 
-async def configs(settings: Settings) -> dict[str, dict[str, str]]:
+async def configs(
+    settings: Settings, reply_topics: Iterable[str] | None = None
+) -> dict[str, dict[str, str]]:
     """Return the settings of each topic that exists, reply topics included, by its full name.
 
-    They are empty where this user may not read them.
+    They are empty where this user may not read them. Unless `reply_topics` names them, finding
+    the reply topics takes a list of all the cluster's topics, which may be long.
     """
     async with admin(settings) as client:
-        names = [settings.topic(name) for name in ALL]
-        names += sorted(n for n in await client.list_topics() if is_reply_topic(settings, n))
-        return await describe(client, names)
+        if reply_topics is None:
+            reply_topics = [n for n in await client.list_topics() if is_reply_topic(settings, n)]
+        return await describe(client, [*map(settings.topic, ALL), *sorted(reply_topics)])
 
 
 async def describe(client: Any, names: list[str]) -> dict[str, dict[str, str]]:

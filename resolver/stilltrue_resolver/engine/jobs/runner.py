@@ -13,7 +13,7 @@ from ...rules.updates import notices, redaction
 from ...state import jobs, row_names
 from ...state.jobs import Deadline, Erasure, Expire, Fanout, Job, Matching, Purge, Reevaluate, Send
 from ...state.transaction import Loading, Transaction
-from ...store import overdraft
+from ...store import budget, overdraft
 from ...store.protocol import SHARDS, Group, Lane
 from ...values.batches import batched
 from ...values.ids import Key
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 CLAIM_MS = jobs.CLAIM // MILLISECOND
 _BATCH = 500  # items that share their reads and their commit
+_REEVALUATION_BYTES = 128_000_000  # for one connection; more would endanger the worker
 _STUCK_AFTER = 300  # seconds, after which a step counts as failed
 
 
@@ -113,7 +114,8 @@ class JobRunner:
         for batch in batched(_only(Erasure, due), erasures.BATCH):
             await self._erasures.advance(shard, batch, guard)
         await self._expire(shard, _only(Expire, due), guard)
-        await self._reevaluate(shard, due, guard)
+        with budget.limit(_REEVALUATION_BYTES):
+            await self._reevaluate(shard, due, guard)
 
     async def _send(self, shard: int, outbox: list[Send], guard: RewindGuard) -> None:
         """Send the outbox's messages, and only then finish its jobs."""

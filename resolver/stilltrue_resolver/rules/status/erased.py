@@ -4,7 +4,7 @@ Every reader asks here, so erased text is hidden at once, before a job has remov
 adds the connections that were drawn from what is erased.
 """
 
-from ...state import losing_copies, row_names
+from ...state import row_names
 from ...state.rows import Timeline, Tombstone, Version
 from ...state.timelines import Copies
 from ...state.transaction import Transaction
@@ -26,15 +26,14 @@ def is_erased(tx: Transaction, timeline: Timeline, version: Version) -> bool:
     return bool(erases_over(tx, timeline, version)) or version.erased
 
 
-def erasable_losers(tx: Transaction, name: bytes, copies: Copies) -> Copies:
-    """Return what `losing_copies` stores beside these copies, unless no erase can cover any."""
+def may_erase_losers(tx: Transaction, name: bytes, copies: Copies) -> bool:
+    """Return whether an erase may cover any copy that `losing_copies` stores beside these."""
     record = tx.timeline(name)
     if not record.losing_writes or len(copies) < 2:
-        return ()
+        return False
     fact = tx.fact(copies[0].fact) if copies[0].fact else record
-    if record.mixed_facts or record.erased or fact.erased or tx.timeline(row_names.TENANT).erased:
-        return tuple(losing_copies.ranked(tx, name, copies[0].instant))
-    return ()
+    tenant = tx.timeline(row_names.TENANT)
+    return bool(record.mixed_facts or record.erased or fact.erased or tenant.erased)
 
 
 def is_tenant_erased(tx: Transaction, version: Version) -> bool:

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
-from ...state import row_names, timelines
+from ...state import losing_copies, row_names, timelines
 from ...state.rows import Timeline, Tombstone, Version
 from ...state.transaction import Loading, Transaction
 from ...values.ids import Key
 from ...values.times import FOREVER, NEVER, Instant
 from . import sources, tombstones
-from .erased import erasable_losers, erases_over, is_erased, is_id_erased
+from .erased import erases_over, is_erased, is_id_erased, may_erase_losers
 
 # Stands for the erase that removed a version's text. Its date is unknown, so it covers nothing.
 _SOME_ERASE = Tombstone(True, NEVER)
@@ -171,7 +171,8 @@ def _timeline_erases(tx: Transaction, pin: Pin) -> _Step:
 
 def _copies_at(tx: Transaction, name: bytes, instant: Instant) -> list[Version]:
     copies = timelines.copies_at(tx, name, tx.timeline(name), instant)
-    return [*copies, *erasable_losers(tx, name, copies)]
+    losers = losing_copies.ranked(tx, name, instant) if may_erase_losers(tx, name, copies) else ()
+    return [*copies, *losers]
 
 
 def _source_erases(tx: Transaction, pin: Pin) -> list[Tombstone]:

@@ -5,14 +5,16 @@ tenant's index, so any worker can take the next step, and no step grows with the
 What an erase covers is decided in `status/erased.py` and `status/lineage.py`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ...state import row_names
+from ...state import losing_copies, retractions, row_names
 from ...state.jobs import Address, Erasure
 from ...state.rows import Version
 from ...state.timelines import Copies
@@ -21,6 +23,7 @@ from ...values.ids import EVERY_TENANT
 from ...values.times import NEVER, Instant
 from ..episodes import hooks
 from ..status import fact_index
+from ..status.erased import may_erase_losers
 from ..status.lineage import Lineage
 from . import redaction
 
@@ -59,6 +62,9 @@ class Visit(Struct, frozen=True, array_like=True, gc=False):
     depth: int  # 0 for its own versions; else how many pins lead from the erase to the editions
     name: bytes
     start: bytes = b""  # where its next page begins
+    # With one of these, it visits what a record keeps in further rows instead:
+    losers_at: Instant | None = None  # the losing copies of this instant
+    grounds_of: Copies | None = None  # the retractions, some of which may cover these erased copies
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -114,9 +120,9 @@ def add_roots(tx: Transaction, job: Erasure, names: Iterable[bytes]) -> None:
     """Add these rows to a job's queue. A row may be pinned although it was never written."""
     for name in names:
         if name[:1] in (*row_names.KINDS, row_names.FACT):
-            tx.index(_queue(job), _encode(Visit(0, name)))
+            _add(tx, job, Visit(0, name))
         if name[:1] in _PINNABLE:
-            tx.index(_queue(job), _encode(Visit(1, name)))
+            _add(tx, job, Visit(1, name))
 
 
 def queued(tx: Transaction, job: Erasure, size: int) -> list[bytes]:
@@ -126,11 +132,24 @@ def queued(tx: Transaction, job: Erasure, size: int) -> list[bytes]:
 
 def step(tx: Transaction, job: Erasure, size: int, is_early: bool) -> Loading[None]:
     """Take the next visits of one depth, and redact what is erased among about `size` versions."""
-    visits = list(map(_decode_visit, (yield from tx.load(lambda: queued(tx, job, size)))))
-    depth = visits[0].depth if visits else 0
-    visits = [visit for visit in visits if visit.depth == depth]
+    members = yield from tx.load(lambda: queued(tx, job, size))
+    depth = _decode_visit(members[0]).depth if members else 0
+    visits = []
+    for member in members:
+        if (visit := _decode_visit(member)).depth == depth:
+            visits.append(visit)
+            tx.unindex(_queue(job), member)
     page_size = max(4, size // (len(visits) or 1))
-    pages = yield from tx.load_each(visits, lambda visit: _page(tx, visit, page_size))
+    for_grounds = [visit for visit in visits if visit.grounds_of is not None]
+    yield from tx.interleave(_visit_grounds(tx, job, visit, page_size) for visit in for_grounds)
+    for_versions = [visit for visit in visits if visit.grounds_of is None]
+    yield from _visit_versions(tx, job, for_versions, page_size, is_early)
+
+
+def _visit_versions(
+    tx: Transaction, job: Erasure, visits: list[Visit], size: int, is_early: bool
+) -> Loading[None]:
+    pages = yield from tx.load_each(visits, lambda visit: _page(tx, visit, size))
     refs = list(dict.fromkeys(ref for page, _ in pages for ref in page))
     tx.prefetch(
         hooks.subject_rows([*(visit.name for visit in visits), *(name for name, _ in refs)])
@@ -142,23 +161,47 @@ def step(tx: Transaction, job: Erasure, size: int, is_early: bool) -> Loading[No
     lineage = Lineage(tx)
     yield from lineage.trace(versions)
 
+    erased_of: dict[bytes, list[Version]] = defaultdict(list)  # by each record that was visited
     for visit, (_, rest) in zip(visits, pages, strict=True):
-        _advance(tx, job, visit, rest)
-    _mark_chunks(tx, job, {visit.name for visit in visits if depth}, versions)
+        if rest is not None:
+            _add(tx, job, replace(visit, start=rest))
+        if not visit.depth and not visit.name.startswith(row_names.RECORD):
+            hooks.on_redaction(tx, visit.name)
+        elif not visit.depth and not visit.start:
+            erased_of[visit.name] = []
+    _mark_chunks(tx, job, {visit.name for visit in visits if visit.depth}, versions)
     is_drawn = lineage.is_drawn_for_good if is_early else lineage.is_drawn_from_erased
     connections = []
     for (name, instant), was_marked in zip(refs, were_marked, strict=True):
         copies = redaction.redact(tx, name, instant, is_drawn)
-        erased = tuple(copy for copy in copies if copy.erased)
+        erased = [copy for copy in copies if copy.erased]
+        if name.startswith(row_names.LOSING_COPIES):
+            name = row_names.record_of(name)
+        elif _must_visit_losers(tx, name, copies):
+            _add(tx, job, Visit(0, name, losers_at=instant))
         if erased and not was_marked and name[:1] not in row_names.SOURCES:
-            tx.index(_queue(job), _encode(Visit(depth + 1, name)))
+            _add(tx, job, Visit(visits[0].depth + 1, name))
             if name.startswith(row_names.CONNECTION):
                 connections.append((row_names.key_in(name), NEVER))
             else:
-                _redact_grounds(tx, name, erased)
+                erased_of[name] += erased
                 instant = NEVER  # no pin leads back to a record, so its versions share one mark
             _mark(tx, job, name, instant, erased[0].alias)
+    for name, erased in erased_of.items():
+        if tx.timeline(name).retractions:
+            dated = {Version(copy.instant, NEVER, 0, None, written=copy.written) for copy in erased}
+            _add(tx, job, Visit(0, name, grounds_of=tuple(dated)))
     tx.enqueue_reevaluations(connections)
+
+
+def _visit_grounds(tx: Transaction, job: Erasure, visit: Visit, size: int) -> Loading[None]:
+    name = visit.name
+    record = yield from tx.load(lambda: tx.timeline(name))
+    yield from tx.load(lambda: redaction.are_grounds_erased(tx, record, record.retractions[0]))
+    page, rest = yield from tx.load(lambda: retractions.with_grounds(tx, name, visit.start, size))
+    redaction.redact_grounds(tx, name, page, visit.grounds_of or ())
+    if rest is not None:
+        _add(tx, job, replace(visit, start=rest))
 
 
 def _page(tx: Transaction, visit: Visit, size: int) -> tuple[list[VersionRef], bytes | None]:
@@ -168,6 +211,9 @@ def _page(tx: Transaction, visit: Visit, size: int) -> tuple[list[VersionRef], b
         members = tx.page(IndexRange(row_names.pins(name), visit.start, size + 1))
         editions = map(row_names.split_edition, members[:size])
         refs = [(row_names.timeline("connection", key), instant) for key, instant in editions]
+    elif (at := visit.losers_at) is not None:
+        members = tx.page(IndexRange(row_names.losing_ranks(name, at), visit.start, size + 1))
+        refs = [(losing_copies.row_of(name, at, rank), at) for rank in members[:size]]
     else:
         members = list(islice(fact_index.versions_under(tx, name, visit.start), size + 1))
         letter = row_names.RECORD if name.startswith(row_names.FACT) else name[:1]
@@ -176,15 +222,10 @@ def _page(tx: Transaction, visit: Visit, size: int) -> tuple[list[VersionRef], b
     return refs, members[size] if len(members) > size else None
 
 
-def _advance(tx: Transaction, job: Erasure, visit: Visit, rest: bytes | None) -> None:
-    """Move a visit past its page, and remove the text that its row holds beside its versions."""
-    tx.unindex(_queue(job), _encode(visit))
-    if rest is not None:
-        tx.index(_queue(job), _encode(Visit(visit.depth, visit.name, rest)))
-    if not visit.depth and visit.name.startswith(row_names.RECORD):
-        _redact_grounds(tx, visit.name)
-    elif not visit.depth:
-        hooks.on_redaction(tx, visit.name)
+def _must_visit_losers(tx: Transaction, name: bytes, copies: Copies) -> bool:
+    """Return whether the losing copies beside these may have text to remove, or an id to mark."""
+    is_done = not tx.timeline(name).losing_texts and all(copy.erased for copy in copies)
+    return not is_done and may_erase_losers(tx, name, copies)
 
 
 def _is_marked(tx: Transaction, job: Erasure, name: bytes, instant: Instant) -> bool:
@@ -210,10 +251,8 @@ def _mark(tx: Transaction, job: Erasure, name: bytes, instant: Instant, id: obje
     tx.index(marks(job), name + row_names.SEP + row_names.pack(instant) + _encode(id))
 
 
-def _redact_grounds(tx: Transaction, name: bytes, erased: Copies = ()) -> None:
-    record = tx.timeline(name)
-    if record.retractions and redaction.redact_grounds(tx, record, erased):
-        tx.save(name, record)
+def _add(tx: Transaction, job: Erasure, visit: Visit) -> None:
+    tx.index(_queue(job), _encode(visit))
 
 
 def _queue(job: Erasure) -> bytes:

@@ -1,20 +1,18 @@
 """Removes erased and expired text from rows. Ids, instants and premises stay."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from operator import attrgetter
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from ...state import losing_copies, retractions, row_names, timelines
-from ...state.rows import Retraction, RetractionSummary, Timeline, Version
+from ...state.rows import Retraction, Timeline, Version
 from ...state.timelines import Copies
 from ...state.transaction import Transaction
 from ...values.ids import Key
-from ...values.times import NEVER, Instant
+from ...values.times import Instant
 from ..episodes import hooks
 from ..status import tombstones
-from ..status.erased import erasable_losers, is_erased, is_expired
+from ..status.erased import is_erased, is_expired
 
 IsDrawn = Callable[[Version], bool]  # whether an edition was drawn from something erased
 
@@ -35,8 +33,7 @@ def read_copies(tx: Transaction, name: bytes, instant: Instant) -> Copies:
 def redact(tx: Transaction, name: bytes, instant: Instant, drawn: IsDrawn | None = None) -> Copies:
     """Redact the erased or expired copies that are stored at one instant, and return them all.
 
-    An erasure passes `drawn`, and reaches a record's losing copies too. Those expire one by one, in
-    jobs that name their own rows.
+    An erasure passes `drawn`. A record's losing copies are reached by the names of their own rows.
     """
     if name.startswith(row_names.LOSING_COPIES):
         return _redact_losers(tx, row_names.record_of(name), losing_copies.entries(tx, name))
@@ -49,8 +46,6 @@ def redact(tx: Transaction, name: bytes, instant: Instant, drawn: IsDrawn | None
             reindex_use(tx, row_names.key_in(name), before, timeline.latest)
     if any(copy.body is None for copy in copies):
         hooks.on_redaction(tx, name)
-    if drawn and (timeline.losing_texts or not all(copy.erased for copy in copies)):
-        copies += _redact_losers(tx, name, erasable_losers(tx, name, copies))
     return copies
 
 
@@ -78,23 +73,15 @@ def are_grounds_erased(tx: Transaction, record: Timeline, retraction: Retraction
     )
 
 
-def redact_grounds(tx: Transaction, record: Timeline, erased: Copies = ()) -> bool:
-    """Remove the grounds of the retractions that an erase covers, or that name an erased copy.
-
-    Returns whether the record has changed.
-    """
-    if summary := record.retraction_summary:
-        writes = summary.writes
-        _redact_stored_grounds(tx, record, summary, erased)
-        return summary.writes != writes
-
-    def is_covered(retraction: Retraction) -> bool:
-        return are_grounds_erased(tx, record, retraction) or any(map(retraction.covers, erased))
-
-    before = record.retractions
-    after = (replace(old, grounds=None) if is_covered(old) else old for old in before)
-    record.retractions = tuple(dict.fromkeys(after))
-    return record.retractions != before
+def redact_grounds(
+    tx: Transaction, name: bytes, some: Iterable[Retraction], erased: Copies
+) -> None:
+    """Remove the grounds of those of a record's retractions that are erased, or cover `erased`."""
+    record = tx.timeline(name)
+    for retraction in some:
+        if are_grounds_erased(tx, record, retraction) or any(map(retraction.covers, erased)):
+            retractions.remove_grounds(tx, record, retraction)
+            tx.save(name, record)
 
 
 def reindex_use(tx: Transaction, key: Key, before: Copies, after: Copies) -> None:
@@ -115,26 +102,3 @@ def _redact_losers(tx: Transaction, name: bytes, entries: Copies) -> Copies:
             losing_copies.add(tx, name, record, after)
             tx.save(name, record)
     return copies
-
-
-def _redact_stored_grounds(
-    tx: Transaction, record: Timeline, summary: RetractionSummary, erased: Copies
-) -> None:
-    """Go through all the retractions once in a transaction, and then only to those of `erased`."""
-
-    def redact_covered() -> dict[Instant, list[Retraction]]:
-        """Return the others by the version that they name, the latest last."""
-        others = defaultdict(list)
-        for retraction in sorted(retractions.with_grounds(tx, summary), key=attrgetter("at")):
-            if are_grounds_erased(tx, record, retraction):
-                retractions.remove_grounds(tx, summary, retraction)
-            else:
-                others[retraction.version].append(retraction)
-        return others
-
-    is_latest_erased = any(copy.erased for copy in record.latest[:1])
-    by_version = tx.memoized((RetractionSummary, summary.name, is_latest_erased), redact_covered)
-    for copy in erased:
-        for others in (by_version[named] for named in (NEVER, copy.instant, copy.date)):
-            while others and others[-1].covers(copy):
-                retractions.remove_grounds(tx, summary, others.pop())

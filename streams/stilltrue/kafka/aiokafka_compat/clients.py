@@ -3,6 +3,7 @@
 They are subclasses, so the application's own aiokafka clients are not affected.
 """
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from aiokafka.conn import CloseReason
 
 from stilltrue_resolver import Unusable
 
+from ..connection import ignore_failure
 from . import agreement
 from .metadata import Description, Topic, metadata_request
 
@@ -103,6 +105,18 @@ class Producer(_UsesClient, AIOKafkaProducer):  # type: ignore[misc]
 
 class Consumer(_UsesClient, AIOKafkaConsumer):  # type: ignore[misc]
     """A consumer that connects through `Client`, and shows more of its state."""
+
+    async def start(self) -> None:
+        """Connect. A commit goes on once its caller has timed out, and then fails quietly."""
+        await super().start()
+        if commit := getattr(self._coordinator, "_do_commit_offsets", None):
+
+            def commit_quietly(*args: Any) -> asyncio.Task[None]:
+                task: asyncio.Task[None] = asyncio.create_task(commit(*args))
+                task.add_done_callback(ignore_failure)
+                return task
+
+            self._coordinator._do_commit_offsets = commit_quietly
 
     def has_coordinator(self) -> bool:
         """Return whether it knows which broker coordinates its group."""
