@@ -5,6 +5,7 @@ that gets a server in another way, such as `request.getfixturevalue`, must be ma
 `make test-fast` runs the tests that have none of these markers and are not marked `slow`.
 """
 
+import os
 from itertools import filterfalse
 from uuid import uuid4
 
@@ -14,6 +15,8 @@ from stilltrue.local import KafkaServer, RedisServer, free_port
 from stilltrue.local.server import EmbeddedServer
 from tests.support.deployment import Deployment
 from tests.support.seeds import seeds
+
+os.environ.pop("STILLTRUE_ADDRESS", None)  # or some tests would write to the developer's own data
 
 MARKER_BY_FIXTURE = {
     "kafka_server": "kafka",

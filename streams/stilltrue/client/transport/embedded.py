@@ -22,12 +22,12 @@ from stilltrue_resolver import (
     requests,
     results,
 )
-from stilltrue_resolver.engine import Engine, JobRunner, RewindGuard
+from stilltrue_resolver.engine import Engine, Failure, JobRunner, RewindGuard
 
 from ...errors import NoAnswer
 from ...settings import Settings
 from ..encoding import IncreasingClock
-from .base import Closable, Envelope, client_errors
+from .base import Closable, Envelope, client_errors, log
 
 _BATCH = 500  # writes that are decided at a stretch, while the event loop waits
 _POLL_SECONDS = 0.05
@@ -104,7 +104,7 @@ class EmbeddedTransport(Closable):
     async def run_jobs(self) -> None:
         """Run background jobs until none is due."""
         async with self._running_jobs:
-            runner = JobRunner(self.engine, _Broker(self))
+            runner = JobRunner(self.engine, _Broker(self), report=_warn)
             with suppress(Fenced):  # a false alarm of a job's own guard; its claim will run out
                 while await runner.round(guard=_NoGuard()):
                     pass
@@ -134,6 +134,10 @@ class EmbeddedTransport(Closable):
                 await asyncio.sleep(_POLL_SECONDS)
                 await self.run_jobs()
         return [page for pages in receipts.values() for page in pages.in_order()]
+
+
+def _warn(failure: Failure, error: Exception | None) -> None:
+    log.warning("A background job failed, and will be tried again later: %s", failure.describe())
 
 
 class _Broker:
