@@ -47,10 +47,20 @@ def render():
         for name in stilltrue.__all__
         if name.removeprefix("Async") not in CLIENT_CLASSES
     ]
+    functions = list(filter(inspect.isfunction, others))
+    others = list(filter(inspect.isclass, others))
     errors = [cls for cls in others if issubclass(cls, Exception)]
     blocks = [INTRODUCTION]
     for title, cls in CLIENT_CLASSES.items():
         blocks += [f"## {title}", *constructor(cls), docstring(cls), *members(cls)]
+    blocks.append("## Functions")
+    for function in functions:
+        names = ", ".join(inspect.signature(function).parameters)
+        blocks += [
+            f"### {function.__name__}",
+            f"`{function.__name__}({names})`",
+            docstring(function),
+        ]
     blocks.append("## Results and arguments")
     for cls in others:
         if cls not in errors:

@@ -16,6 +16,7 @@ from stilltrue_resolver import (
 from .client.adapters.chunks import ChunkedEdition
 from .client.adapters.fields import Fields
 from .client.async_client import AsyncStillTrue
+from .client.fact_keys.chat import chat_hook
 from .client.handlers.jobs import AsyncJob
 from .client.sources import AsyncSource
 from .client.sync_client import Job, Source, StillTrue, Tenant, Use
@@ -67,4 +68,5 @@ __all__ = [
     "Unreachable",
     "Use",
     "Why",
+    "chat_hook",
 ]

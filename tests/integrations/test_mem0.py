@@ -47,7 +47,7 @@ def test_add_tracks_a_write_that_the_store_shows_late(rig, alice, monkeypatch):
 
 def test_mem0_keeps_nothing_that_stilltrue_refuses(rig):
     rig.forget()
-    for at, error in ("2020-01-01", "before an erase"), ("2999-01-01", "valid_from"):
+    for at, error in ("2020-01-01", "an erase covers"), ("2999-01-01", "valid_from"):
         with pytest.raises(InvalidMessage, match=error):
             rig.wrapper.add(PARIS, user_id="alice", metadata=CITY, at=at)
     assert stored_texts(rig) == []

@@ -15,7 +15,7 @@ from .session import Session, TenantSession
 from .sources import AsyncSource, Kind
 from .tenant import AsyncTenant
 from .transport.base import Transport, read_notice
-from .types import Id
+from .types import FactHook, Id
 
 
 class AsyncStillTrue(HandlerMethods):
@@ -28,6 +28,10 @@ class AsyncStillTrue(HandlerMethods):
     program from reading those of others. Any other setting, such as `prefix` or `fact_key`, is a
     keyword. What you leave out comes from the environment, such as `STILLTRUE_ADDRESS`.
 
+    `fact_of(text, known)` chooses the key of each record that is written without one, or returns
+    `None`. It may be async, and `chat_hook` makes one. `known` lists up to 50 of the tenant's
+    current records, each with its key as `fact`. If it raises, the write raises and stores nothing.
+
     Raises `BadSettings` if a setting is malformed. It connects on first use. Close it with
     `close`, or use it in an `async with` block.
     """
@@ -38,6 +42,7 @@ class AsyncStillTrue(HandlerMethods):
         *,
         timeout: float = 30,
         reply_to: str | None = None,
+        fact_of: FactHook | None = None,
         **settings: Any,
     ) -> None:
         address = addresses.choose(address, settings.get("kafka"))
@@ -47,6 +52,9 @@ class AsyncStillTrue(HandlerMethods):
         self._new_transport = partial(_new_transport, loaded, place, timeout, reply_to)
         super().__init__()
         self.session = Session(loaded, self._new_transport(), timeout, reply_to)
+        if fact_of is not None and not callable(fact_of):
+            raise TypeError("`fact_of` must be a function of a text and the known records.")
+        self.session.fact_of = fact_of
         with refusals():
             self.session.parser.reply_topic(reply_to)
 

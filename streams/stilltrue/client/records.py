@@ -17,6 +17,8 @@ from .adapters.fields import Fields, instant
 from .adapters.filters import Where
 from .adapters.hits import Hits
 from .encoding import as_list, or_now, refusals, without_none
+from .fact_keys.choosing import keyed_backfill, keyed_writes
+from .fact_keys.moving import move_record
 from .namespaces import in_namespaces
 from .session import RECEIPT_WAIT, TenantMethods, join_receipts, log
 from .types import Deadline, Id, When
@@ -102,7 +104,7 @@ class RecordMethods(TenantMethods):
                 f"`metadata.{field}` would have no effect. Give `{field}` beside `metadata`. If it "
                 "is only data, give it another name."
             )
-        return await self._session.put("writes", records)
+        return await self._session.put("writes", await keyed_writes(self._session, records))
 
     async def track(
         self,
@@ -124,7 +126,7 @@ class RecordMethods(TenantMethods):
         hits = self._as_hits(items, fields)
         with refusals():
             dates = puts.with_dates(without_none(updated_at=at, valid_from=valid_from))
-        versions = [version | dates for version in hits.new_versions()]
+        versions = await keyed_writes(self._session, [new | dates for new in hits.new_versions()])
         has_ids = any("id" in item for item in hits.identities())
         stored = await self._session.put("writes", versions, may_rewrite=has_ids)
         tenant = {"tenant": self._session.tenant}
@@ -143,13 +145,14 @@ class RecordMethods(TenantMethods):
             with refusals():
                 own = filterfalse(is_shared_chunk, self._as_hits(batch, fields).records())
                 records = list(map(self._backfilled, own))
+            records, stored_before = await keyed_backfill(self._session, records)
             envelopes = await session.encode_writes("writes", records)
             erased, _ = await erased_puts(session, "writes", dict(enumerate(records)))
             await session.send(envelopes)  # the erased ones too, so that hits on them are withheld
             if erased:
                 ids = list_ids([records[index]["id"] for index in erased])
                 log.warning("An erase covers %s. Delete them from your own store.", ids)
-            count += len(records) - len(erased)
+            count += stored_before + len(records) - len(erased)
         return count
 
     async def current(
@@ -282,6 +285,17 @@ class RecordMethods(TenantMethods):
             dates = [(instant_of(old), date_of("writes", old)) for old in await self.history(id=id)]
             if not any(instant(version) in pair for pair in dates):
                 raise InvalidMessage(f"{id!r} has no version dated {version}; see its `history`.")
+
+    async def move(self, id: Id, *, fact: Any) -> Json:
+        """Move a record to the key `fact`, as if it had been written there, and return it.
+
+        What it superseded under its old key is current again. It keeps its dates, so under the new
+        key it supersedes only older versions. Its `fact_moved_at` says when it was moved.
+
+        Raises `InvalidMessage` if there is no such record, or if its text was removed. Raises
+        `Erased` if it is dated before an erase of the new key.
+        """
+        return await move_record(self._session, id, fact)
 
     async def forget(
         self,

@@ -26,7 +26,7 @@ from .session import Session
 from .sources import AsyncSource, Kind
 from .tenant import AsyncTenant
 from .transport.thread import ThreadTransport, TransportThread, finish
-from .types import CachedAnswer, Id
+from .types import CachedAnswer, FactHook, Id
 from .use import AsyncUse
 
 P = ParamSpec("P")
@@ -151,6 +151,7 @@ class Tenant:
     delete = _blocking(AsyncTenant.delete)
     delete_all = _blocking(AsyncTenant.delete_all)
     retract = _blocking(AsyncTenant.retract)
+    move = _blocking(AsyncTenant.move)
     forget = _blocking(AsyncTenant.forget)
     conclude = _blocking(AsyncTenant.conclude)
     conclude_all = _blocking(AsyncTenant.conclude_all)
@@ -214,6 +215,10 @@ class StillTrue(HandlerMethods):
     program from reading those of others. Any other setting, such as `prefix` or `fact_key`, is a
     keyword. What you leave out comes from the environment, such as `STILLTRUE_ADDRESS`.
 
+    `fact_of(text, known)` chooses the key of each record that is written without one, or returns
+    `None`. It may be async, and `chat_hook` makes one. `known` lists up to 50 of the tenant's
+    current records, each with its key as `fact`. If it raises, the write raises and stores nothing.
+
     Raises `BadSettings` if a setting is malformed. It connects on first use. Close it with
     `close`, or use it in a `with` block.
     """
@@ -224,9 +229,12 @@ class StillTrue(HandlerMethods):
         *,
         timeout: float = 30,
         reply_to: str | None = None,
+        fact_of: FactHook | None = None,
         **settings: Any,
     ) -> None:
-        self._inner = AsyncStillTrue(address, timeout=timeout, reply_to=reply_to, **settings)
+        self._inner = AsyncStillTrue(
+            address, timeout=timeout, reply_to=reply_to, fact_of=fact_of, **settings
+        )
         super().__init__()
         self._thread = TransportThread(self._inner._new_transport)
         transport = ThreadTransport(self._thread, blocking=True)

@@ -77,19 +77,21 @@ class DualWriter:
 
         if len(hits) <= _RECALL_BATCH:
             return resolve(hits) if hits else []
-        winners: dict[bytes | str, T] = {}
+        winners: dict[bytes | str, list[T]] = {}  # by the key that they state, which may be old
         for batch in batched(hits, _RECALL_BATCH):
             # A fact's winner so far competes again, since its versions may be untracked.
             contested = [key for key in dict.fromkeys(map(self._key, batch)) if key in winners]
-            resolved = resolve([winners[key] for key in contested] + batch)
-            new = {self._key(hit): hit for hit in resolved}
-            for key in set(contested) - new.keys():
-                del winners[key]
-            winners |= new
-        return list(winners.values())
+            resolved = resolve([hit for key in contested for hit in winners[key]] + batch)
+            winners |= {key: [] for key in contested}
+            for hit in resolved:
+                winners.setdefault(self._key(hit), []).append(hit)
+        return list({self._id(hit): hit for group in winners.values() for hit in group}.values())
 
     def _key(self, hit: Any) -> bytes | str:
-        return self.fact_of(hit) or normalize(self.identities([hit])[0]["id"])
+        return self.fact_of(hit) or self._id(hit)
+
+    def _id(self, hit: Any) -> str:
+        return normalize(self.identities([hit])[0]["id"])
 
     def still_current(self, hits: list[T]) -> list[T]:
         """Drop the stale hits without replacing them, as a lookup by id must."""

@@ -71,7 +71,12 @@ class CurrentStore(BaseStore):
         results = [None if isinstance(op, PutOp) else self._read(op) for op in ops]
         if puts := [op for op in ops if isinstance(op, PutOp)]:
             self._require_no_loop()
-            self._run([self._tracked(put) for put in puts])
+            tracked: list[Op] = []
+            try:
+                for put in puts:
+                    tracked.append(self._tracked(put))
+            finally:  # if one put fails, the store still gets those that stilltrue has
+                self._run(tracked)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:

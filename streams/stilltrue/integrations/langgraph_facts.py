@@ -4,16 +4,14 @@ from typing import Any
 
 from ..client.adapters.fields import VALIDITY, namespaced, with_fact
 from ..client.adapters.libraries import LangGraphItem
-from ..client.encoding import encode
-from ..client.namespaces import NOTE, notes_fact
+from ..client.fact_keys.moving import as_written
+from ..client.namespaces import note_id, notes_fact
 from ..client.sync_client import Tenant
-
-_ADDED_BY_HISTORY = ("standing", "retraction")
 
 
 def note(tenant: Tenant, namespace: tuple[str, ...]) -> None:
     """Record that the tenant has facts in a namespace. An erased note still counts."""
-    if not tenant.history(id=(id := NOTE + encode(namespace).decode()), limit=1):
+    if not tenant.history(id=(id := note_id(namespace)), limit=1):
         tenant.remember(None, id=id, fact=notes_fact(tenant.fact_key))
 
 
@@ -27,7 +25,7 @@ def split(tenant: Tenant, fact: Any) -> None:
     for version in tenant.history(fact=fact):
         location = LangGraphItem.split_id(version["id"])
         if location and "metadata" in version and "fact_in_namespace" not in version:
-            record = {name: version[name] for name in version if name not in _ADDED_BY_HISTORY}
+            record = as_written(version)
             note(tenant, location[0])
             own_fact = namespaced(fact, location[0])
             metadata = with_fact(version["metadata"], own_fact, tenant.fact_key)

@@ -16,7 +16,7 @@ from ..client.encoding import as_json, now, refusals, without_none
 from ..client.records import UNDATED
 from ..client.sync_client import StillTrue
 from ..client.types import Id, When
-from ..errors import InvalidMessage
+from ..errors import InvalidMessage, Unreachable
 from .dual_writer import DualWriter, first_current, requires_extra
 
 with requires_extra("mem0"):
@@ -24,6 +24,7 @@ with requires_extra("mem0"):
     from mem0.memory.main import _normalize_expiration_date
 
     from .mem0_erasure import Eraser, list_all, require_store
+    from .mem0_extraction import without_stale
 
 _SCOPES = ("user_id", "agent_id", "run_id")
 
@@ -61,8 +62,10 @@ class CurrentMemory:
         `infer` is off by default. Inference drops a text that mem0 has seen before, so a fact could
         never return to an earlier value.
 
+        Without a fact, the client's `fact_of` hook chooses one for each memory that mem0 extracts.
+
         Because mem0 makes the ids, it is written to first. If stilltrue then refuses the memories,
-        they are removed from mem0 again, and `InvalidMessage` is raised.
+        or the hook fails, they are removed from mem0 again, and the error is raised.
         """
         writer, metadata = self._writer(options), dict(metadata or {})
         with refusals():
@@ -73,14 +76,17 @@ class CurrentMemory:
         if writer.fact_of(_row({"id": "draft", "memory": ""}, metadata, options)):
             options.setdefault("infer", False)
             messages = messages if options["infer"] else _user_statement(messages)
-        added: Json = self.memory.add(messages, metadata=metadata, **options)
+        has_hook = self._client.session.fact_of is not None
+        memory = without_stale(self.memory, writer.tenant) if has_hook else self.memory
+        added: Json = memory.add(messages, metadata=metadata, **options)
         rows = [
             self.memory.get(new["id"]) or _row(new, metadata, options) for new in added["results"]
         ]
         try:
-            if writer.backfill(rows) < len(rows):
-                raise InvalidMessage("Nothing was stored: the memory is dated before an erase.")
-        except InvalidMessage:  # stilltrue will never take them, so mem0 must not keep them
+            writer.track(rows, metadata[DATE])
+        except Unreachable:  # stilltrue may have them all the same
+            raise
+        except BaseException:  # left in mem0, they would keep a second try from adding them
             self._eraser.erase(str(writer.tenant.name), [row["id"] for row in rows])
             raise
         return added

@@ -18,6 +18,10 @@ DATE, TENANT, SOURCE = "stilltrue_at", "stilltrue_tenant", "stilltrue_source"
 VALIDITY = {field: f"stilltrue_{field}" for field in ("valid_from", "valid_until", "expires_at")}
 STAMPS = DATE, TENANT, SOURCE, *VALIDITY.values()
 
+# Fields of a record whose key your own store does not hold. The first says whether the client's
+# hook chose that key, and the second when the record was moved to it.
+CHOSEN, MOVED = "fact_chosen", "fact_moved_at"
+
 _NAMEABLE = ("tenant", "content", "updated_at", *VALIDITY)
 _USUAL_TEXT = ("content", "text", "page_content", "document", "data")
 
@@ -123,6 +127,8 @@ class Fields(Struct, frozen=True, kw_only=True):
         metadata = _dict_field(record, "annotations") | _dict_field(record, "metadata")
         if "fact_in_namespace" in record:
             metadata = fact_key.put(record["fact_in_namespace"], metadata)
+        if CHOSEN in record:
+            metadata = _without_fact(metadata, fact_key)
         date = record.get(times.date_field(record))
         data = self._with_metadata(_dict_field(record, "columns"), metadata)
         if self.content:
@@ -268,6 +274,12 @@ def instant(date: Any, field: str = "updated_at") -> times.Instant:
     """Parse a date of any accepted type. A refusal names `field`."""
     date = _json_value(date)
     return times.parse(date if isinstance(date, str | int | float) else "?", field)
+
+
+def _without_fact(metadata: Json, fact_key: FactKey) -> Json:
+    nothing = [None] * len(fact_key.spec) if isinstance(fact_key.spec, list) else None
+    emptied = fact_key.put(nothing, metadata)
+    return {name: emptied[name] for name in metadata if emptied[name] is not None}
 
 
 def _json_value(value: Any) -> Any:

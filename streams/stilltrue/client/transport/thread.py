@@ -114,7 +114,7 @@ class ThreadTransport:
 
     def __init__(self, thread: TransportThread, blocking: bool) -> None:
         self._thread = thread
-        self._blocking = blocking
+        self.blocking = blocking
 
     @property
     def closed(self) -> bool:
@@ -124,7 +124,7 @@ class ThreadTransport:
         """Run a call on the thread, and return its result."""
         future = self._thread.submit(call)
         try:
-            return future.result() if self._blocking else await asyncio.wrap_future(future)
+            return future.result() if self.blocking else await asyncio.wrap_future(future)
         except CancelledError:
             self._thread.require_open()  # another thread's `close` cancels the calls under way
             raise
