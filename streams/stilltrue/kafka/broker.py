@@ -27,6 +27,7 @@ class KafkaBroker:
         self.inputs = tuple(map(settings.topic, topics.STATE))
         self.notices = settings.topic(topics.REASSESSMENTS)
         self.applied = (*self.inputs, self.notices)  # the topics whose offsets Redis keeps
+        self.replied_to: set[str] = set()  # reply topics by full name, until they are checked
         self._existing: dict[str, float] = {}  # reply topics, each with its cache expiry
         self._retention: tuple[float, dict[str, int | None]] = (0, {})  # with its expiry
 
@@ -58,6 +59,7 @@ class KafkaBroker:
             return set()
         existing = (await self.cluster.metadata(list(unknown))).topics
         self._existing = {name: until for name, until in self._existing.items() if until >= now}
+        self.replied_to |= existing.keys()
         self._existing |= {unknown[name]: now + _CACHE_SECONDS for name in existing}
         return {unknown[name] for name in unknown.keys() - existing.keys()}
 

@@ -11,7 +11,10 @@ from .service import WorkerService, log, retry
 
 
 class BrokerTime(WorkerService):
-    """Switches topics to broker time, at the start and as they are added, recreated or altered."""
+    """Switches topics to broker time, at the start and as they are recreated or altered.
+
+    A reply topic that is added later is switched once a result goes to it.
+    """
 
     def __init__(self, kafka: KafkaBroker) -> None:
         super().__init__()
@@ -20,12 +23,13 @@ class BrokerTime(WorkerService):
 
     @WorkerService.timer(30)
     async def _check(self) -> None:
-        await retry("brokertime", self.enforce)
+        replied_to, self._kafka.replied_to = self._kafka.replied_to, set()
+        await retry("brokertime", lambda: self.enforce(replied_to))
 
-    async def enforce(self) -> None:
+    async def enforce(self, reply_topics: set[str] | None = None) -> None:
         """Switch each topic that needs it. Raises `Unusable` where Kafka does not allow that."""
         settings = self._kafka.settings
-        configs = await topics.configs(settings)
+        configs = await topics.configs(settings, reply_topics)
         names = [name for name, config in configs.items() if not topics.has_broker_time(config)]
         if not names:
             return
