@@ -7,6 +7,7 @@ import argparse
 import os
 import sys
 import traceback
+from math import inf
 from time import perf_counter
 
 import psutil
@@ -40,6 +41,7 @@ def parse():
     add("--repeats", type=int, default=1, help="peers, costs: runs of each (default: 1)")
     add("--processes", type=int, choices=(1, 2), help="only this many (default: each in turn)")
     add("--timeout", type=float, default=90, help="seconds for one run (default: 90)")
+    add("--minutes", type=float, default=inf, help="the headline runs end after so many in all")
     for flag, choices, meaning in (
         ("--only", CONTENDERS, "peers, fanout, profile: this contender"),
         ("--case", WIDE_CASES | HEAVY_CASES, "wide, heavy: this case"),
@@ -49,8 +51,8 @@ def parse():
         add(flag, action="append", choices=choices, metavar="NAME", help=help)
     add("--write", action="store_true", help="also put the tables and the chart in docs/")
     options = parser.parse_args()
-    if not (options.scale > 0 and options.repeats > 0 and options.timeout > 0):
-        parser.error("--scale, --repeats and --timeout must be above 0")
+    if not min(options.scale, options.repeats, options.timeout, options.minutes) > 0:
+        parser.error("--scale, --repeats, --timeout and --minutes must be above 0")
     if (options.what == "profile") != bool(options.load):
         parser.error(f"profile, and nothing else, takes one of: {', '.join(profiling.LOADS)}")
     partial = options.load, options.only, options.processes, options.case, options.way
@@ -122,7 +124,7 @@ def main():
     report.OUT.mkdir(exist_ok=True)
     try:
         options.contenders = list(build_contenders(options))
-        with servers(options.scale, options.timeout) as bench:
+        with servers(options.scale, options.timeout, 60 * options.minutes) as bench:
             uvloop.run(measure(bench, options))
     except LocalError as error:
         sys.exit(f"error: {error}")

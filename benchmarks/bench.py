@@ -39,20 +39,21 @@ def require(condition, message):
 
 
 @contextmanager
-def servers(scale, run_seconds):
-    """Yield a `Bench` on a temporary Kafka and Redis."""
+def servers(scale, run_seconds, total_seconds):
+    """Yield a `Bench` on a temporary Kafka and Redis, with time limits for its attempts."""
+    deadline = perf_counter() + total_seconds
     with TemporaryDirectory(prefix="stilltrue-bench-") as folder, Stack(Path(folder)) as stack:
-        yield Bench(stack, scale, run_seconds)
+        yield Bench(stack, scale, run_seconds, deadline)
 
 
 class Bench:
     """The servers that all runs share, and the factor by which every size is multiplied."""
 
-    def __init__(self, stack, scale, run_seconds):
+    def __init__(self, stack, scale, run_seconds, deadline):
         self.stack = stack
         self.scale = scale
         self.failures = []  # a sentence for each attempt that gave no figure
-        self._run_seconds = run_seconds
+        self._run_seconds, self._deadline = run_seconds, deadline
         self.profiler = lambda label, pid: nullcontext()
         self._numbers = count(1)
 
@@ -63,8 +64,11 @@ class Bench:
     async def attempt(self, contender, processes, scenario, extra_seconds=0):
         """Return what `scenario` makes of a new `Run`. If it fails, note that and return None."""
         name = f"{contender.name} with {processes} process{'es' * (processes > 1)}"
+        if (left := self._deadline - perf_counter()) <= 0:
+            self.failures.append(f"**{name} was left out**: the time was up")
+            return None
         note(name)
-        limit = asyncio.timeout(self._run_seconds + extra_seconds)
+        limit = asyncio.timeout(min(left, self._run_seconds + extra_seconds))
         try:
             async with limit, self.run(contender, processes) as run:
                 return await scenario(run)
