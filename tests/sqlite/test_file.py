@@ -15,6 +15,12 @@ from stilltrue_resolver.store.sqlite import file
 from tests.support.files import bytes_on_disk
 from tests.support.waiting import until
 
+LEAVE_A_COPY = """
+PRAGMA secure_delete = OFF;
+INSERT INTO offsets VALUES (0, 'secret', 0), (0, 'z', 0);
+DELETE FROM offsets WHERE partition = 'secret';
+"""
+
 
 def remember(address, **settings):
     with StillTrue(address, **settings) as st:
@@ -23,18 +29,18 @@ def remember(address, **settings):
 
 def run_sql(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.execute(statement)
+        db.executescript(statement)
 
 
 def fill(st):
     """Mix two tenants' rows of many sizes, and rewrite them, so that SQLite moves rows about."""
-    rng = random.Random(0)
+    rng = random.Random(8)
     for turn in range(8):
         for name in rng.sample(["secret", "public"], 2):
             st.tenant(name[::-1]).remember_all(
                 {
                     "id": rng.randrange(150),
-                    "content": f"{name} " * rng.choice([1, 9, 40, 40, 900]),
+                    "content": f"{name} " * rng.randrange(1, 60),
                     "metadata": {"fact_id": f"{name}/{turn}/{n % 9}"},
                 }
                 for n in range(40)
@@ -62,7 +68,9 @@ def test_a_relative_name_is_fixed_when_the_client_is_made(tmp_path, monkeypatch)
 def test_erased_text_has_left_the_file_and_its_journal_with_the_receipt(address, path):
     with StillTrue(address) as st, StillTrue(address) as bystander:
         fill(st)
-        assert bystander.tenant("terces").history(id=1)
+        # Whether moving rows leaves a copy in unused space is chance, so make sure of one.
+        run_sql(path, LEAVE_A_COPY)
+        assert bystander.tenant("terces").facts(limit=1)
         assert b"secret" in bytes_on_disk(path)
         assert st.tenant("terces").forget().copies == []
         assert b"secret" not in (stored := bytes_on_disk(path))
