@@ -52,7 +52,7 @@ class Rows:
     def served(self, st):
         """The texts that a search would return, by path."""
         pages = {}
-        for hit in st.tenant("reader").current(list(self.rows.values()), fields=Fields()):
+        for hit in st.tenant("reader").current(list(self.rows.values())):
             pages.setdefault(hit["metadata"]["source"].split("/", 1)[1], []).append(hit["text"])
         return {path: sorted(texts) for path, texts in pages.items()}
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from stilltrue_resolver import FactKey, Json, Refused, normalize, times
 
-from ..encoding import as_json, encode, without_none
+from ..encoding import as_json, encode, refusals, without_none
 from ..types import When
 
 # Stamps are the fields that stilltrue adds to a hit's metadata in the caller's own store.
@@ -263,6 +263,15 @@ def stamps_of(date: When | None, *, tenant: Any = None, source: Any = None) -> J
         SOURCE: encode(source).decode() if isinstance(source, dict) else None,
     }
     return without_none(**stamps)
+
+
+def stamped_source(record: Mapping[str, Any]) -> Json:
+    """Return the `source` of a chunk that has it only as a stamp in its metadata; else nothing."""
+    metadata = record.get("metadata")
+    if not isinstance(metadata, dict) or SOURCE not in metadata or "source" in record:
+        return {}
+    with refusals():
+        return without_none(source=_source(metadata[SOURCE]))
 
 
 def unstamped(data: Mapping[str, Any]) -> Json:

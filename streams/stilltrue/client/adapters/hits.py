@@ -11,7 +11,7 @@ from ..encoding import id_text, refusals, without_none
 from ..types import Id
 from ..validation.dates import metadata_deadlines
 from .adapter import Adapter, pick
-from .fields import TENANT, VALIDITY, Fields, Parts, only_fact, stamps_of
+from .fields import TENANT, VALIDITY, Fields, Parts, only_fact, stamped_source, stamps_of
 from .filters import Where, matches
 from .libraries import LangGraphItem
 from .recognise import recognise
@@ -88,7 +88,9 @@ class Hits:
 
     def _record(self, hit: Any) -> Json:
         if self._adapter is None:
-            return {**hit, **metadata_deadlines(hit)} if isinstance(hit, Mapping) else {"id": hit}
+            if not isinstance(hit, Mapping):
+                return {"id": hit}
+            return {**hit, **metadata_deadlines(hit), **stamped_source(hit)}
         fields, parts = self._read(self._adapter, hit)
         with refusals():
             return fields.record(parts, self._fact_key) | fields.dates(parts)
