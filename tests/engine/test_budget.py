@@ -85,7 +85,7 @@ async def test_many_large_results_are_not_held_at_once(rig):
 
 
 async def test_a_recall_that_reads_more_than_a_worker_can_hold_gets_an_error(rig, monkeypatch):
-    monkeypatch.setattr(engine, "_RECALL_BYTES", BUDGET)
+    monkeypatch.setattr(engine, "_REQUEST_BYTES", BUDGET)
     result = await rig.ask(recall(*({"id": n} for n in range(COUNT))))
     assert result["error"]["code"] == "too_large"
 

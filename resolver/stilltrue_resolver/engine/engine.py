@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from math import ceil, inf
+from math import ceil
 
 from ..clock import Clock, wall_clock
 from ..concurrency import gather_all
 from ..errors import Unusable
 from ..messages import results
 from ..messages.parser import Parser
-from ..messages.requests import RecallRequest, Request
+from ..messages.requests import Request
 from ..messages.writes import Put, Write
 from ..rules.queries import dispatch
 from ..rules.updates import writes
@@ -32,7 +32,7 @@ READABLE_FORMATS = ("1", FORMAT)  # format 2 only adds fields, so no row needs r
 _WRITES_PER_GROUP = 16  # for a tenant that workers contend for
 _WRITES_PER_PART = 1_000  # enough to be worth round trips of their own
 _MAX_PARTS = 4
-_RECALL_BYTES = 128_000_000  # that one recall may read; decoding them takes as much again
+_REQUEST_BYTES = 128_000_000  # that one request may read; decoding them takes as much again
 
 
 class Engine:
@@ -118,14 +118,14 @@ class Engine:
         return answers
 
     async def _answer_alone(self, request: Request) -> Answer:
-        """Answer one request. A recall that reads more than a worker can hold gets an error."""
+        """Answer one request. One that reads more than a worker can hold gets an error."""
         try:
-            with budget.limit(_RECALL_BYTES if type(request.body) is RecallRequest else inf):
+            with budget.limit(_REQUEST_BYTES):
                 return (await self._answer_together([request]))[0]
         except budget.OverBudget:
             message = (
-                f"The stored versions of these `candidates` are over {_RECALL_BYTES:,} "
-                "bytes in all. Recall fewer at once."
+                f"Answering this would read over {_REQUEST_BYTES:,} bytes of stored data. "
+                "Ask for less at once."
             )
         await self.read_offsets([shard := shard_of(request.tenant)])
         return results.error(request.address, "too_large", message), dict(self.offsets[shard])

@@ -8,7 +8,7 @@ Rules use the methods of `Transaction`. Its attributes, apart from `now`, are fo
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -157,17 +157,28 @@ class Transaction(Struct, eq=False):
             self._tracked.add(name)
         if row := self.read.get(name):
             return row
-        decode = decode_fact if name[0] == _FACT_LETTER else decode_timeline
-        try:
-            row = self.read[name] = decode(self.snapshot.rows[name] or EMPTY)
-        except KeyError:
+        is_fact = name[0] == _FACT_LETTER
+        if stored := self.snapshot.rows.get(name):
+            row = self.read[name] = decode_fact(stored) if is_fact else decode_timeline(stored)
+            return row
+        row = Fact() if is_fact else Timeline()
+        if name in self.snapshot.rows:
+            self.read[name] = row
+        else:
             self.needs.miss(self.snapshot.wanted_rows, name)
-            return decode(EMPTY)
         return row
 
     # Each returns a row by its name.
     timeline: ClassVar[Callable[["Transaction", bytes], Timeline]] = _timeline_or_fact
     fact: ClassVar[Callable[["Transaction", bytes], Fact]] = _timeline_or_fact
+
+    def facts(self, names: Iterable[bytes]) -> Mapping[bytes, Fact]:
+        """Return rows by name, among them these prefetched facts. It is quicker than `fact`."""
+        stored, rows = self.snapshot.rows, self.read
+        for name in names:
+            if name and name not in rows:
+                rows[name] = decode_fact(stored[name] or EMPTY)
+        return rows
 
     def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:
         """Return a row that is neither a timeline nor a fact."""

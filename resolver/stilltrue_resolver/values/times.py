@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from ciso8601 import parse_rfc3339
@@ -40,11 +41,16 @@ _EPOCH_TEXT = re.compile(r"\d{1,19}(?:\.\d+)?", re.ASCII).fullmatch
 _AMBIGUOUS = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{2,4}\b").match
 
 
+# Subtracting is several times quicker within one time zone.
+_epoch_in = lru_cache(4_096)(datetime.fromtimestamp(0, UTC).astimezone)
+
+
 def parse(time: Time, field: str) -> Instant:
     """Return the instant that `time` names, or refuse it with an error that names `field`."""
     try:
-        span = parse_rfc3339(time) - _YEAR_ONE  # type: ignore[arg-type]
-        instant = FIRST + (span.days * 86_400 + span.seconds) * SECOND + span.microseconds
+        moment = parse_rfc3339(time)  # type: ignore[arg-type]
+        span = moment - _epoch_in(moment.tzinfo)
+        instant = EPOCH + (span.days * 86_400 + span.seconds) * SECOND + span.microseconds
     except (TypeError, ValueError):
         instant = _from_other_form(time, field)
     if FIRST <= instant <= _LAST:

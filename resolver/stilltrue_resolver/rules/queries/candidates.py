@@ -1,5 +1,7 @@
 """Works out which version each search hit stands for."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from ...messages.fields import deadlines
@@ -12,32 +14,31 @@ from ...values.times import FOREVER, NEVER, UNDATED, Instant
 from ..status import fact_index, facts, sources
 from ..status.erased import is_id_erased, text
 
+Best = dict[facts.Entry | None, Candidate]  # the best hit for each version
 
-def matched(tx: Transaction, hits: list[Candidate]) -> Loading[list[Candidate]]:
-    """Return each hit with the instant and the fact of the version that it stands for.
 
-    Most are listed in their fact's row, which proves that they are right as they are.
-    """
-    unlisted = [
+def unlisted(tx: Transaction, hits: list[Candidate]) -> list[Candidate]:
+    """Return the hits that need `matched`. Most are listed in their fact's row, and do not."""
+    rows = tx.facts([hit.fact for hit in hits])
+    return [
         hit
         for hit in hits
         if not hit.fact
-        or (hit.instant, hit.key) not in (fact := tx.fact(hit.fact)).recent
+        or (hit.instant, hit.key) not in (fact := rows[hit.fact]).recent
         or fact.disputed
         or fact.last_valid_from_write
     ]
-    if not unlisted:
-        return hits
-    for hit in unlisted:
+
+
+def matched(tx: Transaction, hits: list[Candidate]) -> Loading[list[Candidate]]:
+    """Return each hit with the instant and the fact of the version that it stands for."""
+    for hit in hits:
         if hit.fact:
             prefetch_version(tx, hit)
         elif latest := tx.timeline(hit.name).latest:
             tx.prefetch([latest[0].fact or hit.name])
     yield
-    hits = hits.copy()
-    for hit in (yield from tx.load_each(unlisted, lambda hit: _matched(tx, hit))):
-        hits[hit.position] = hit
-    return hits
+    return (yield from tx.load_each(hits, lambda hit: _matched(tx, hit)))
 
 
 def prefetch_version(tx: Transaction, hit: Candidate) -> None:
@@ -46,14 +47,19 @@ def prefetch_version(tx: Transaction, hit: Candidate) -> None:
     tx.prefetch([name, row_names.version(name, hit.instant)])
 
 
-def best(hits: list[Candidate]) -> dict[facts.Entry, Candidate]:
+def best(hits: list[Candidate]) -> Best:
     """Return the best of the hits for each version: by score, and of equals the first."""
-    by_version: dict[facts.Entry, Candidate] = {}
+    by_version: Best = {}
     for hit in hits:
         other = by_version.setdefault((hit.instant, hit.key), hit)
         if other is not hit and score_of(hit) > score_of(other):
             by_version[hit.instant, hit.key] = hit
     return by_version
+
+
+def untracked(tx: Transaction, hits: list[Candidate]) -> list[Any]:
+    """Return the ids of those of these hits that no write has named."""
+    return list({hit.key: hit.id for hit in hits if not tx.timeline(hit.name).named}.values())
 
 
 def count_as_puts(tx: Transaction, hits: list[Candidate], as_of: Instant) -> list[Candidate]:

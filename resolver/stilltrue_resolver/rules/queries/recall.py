@@ -3,7 +3,7 @@
 `status/facts.py` decides which versions are current, and `recall_result.py` builds the result.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from operator import itemgetter
 
 from ...messages import results
@@ -14,10 +14,8 @@ from ...state.rows import Version
 from ...state.transaction import Loading, Transaction
 from ...values.times import Instant
 from ..status import facts, sources
-from . import candidates
-from .recall_result import ResultBuilder
-
-_Groups = dict[bytes, list[Candidate]]  # by fact, in the order of each fact's first hit
+from . import candidates, recall_result
+from .recall_result import HitFact
 
 
 def first_rows(request: RecallRequest) -> list[bytes]:
@@ -27,61 +25,90 @@ def first_rows(request: RecallRequest) -> list[bytes]:
 
 def resolve(tx: Transaction, request: RecallRequest) -> Loading[Recall]:
     """Return one current version for each fact that was hit, and say why other hits are gone."""
-    builder = ResultBuilder(tx, request)
-    hits = yield from candidates.matched(tx, request.hits)
-    lacking = [hit for hit in hits if not hit.stored]
+    hits, result = request.hits, recall_result.empty(request)
+    lacking: list[Candidate] = []  # the hits whose versions the table does not hold
+    if unlisted := candidates.unlisted(tx, hits):
+        hits = hits.copy()
+        for hit in (yield from candidates.matched(tx, unlisted)):
+            hits[hit.position] = hit
+            if not hit.stored:
+                lacking.append(hit)
     if request.has_chunks:
-        hits = yield from _withhold_stale_chunks(tx, hits, request.as_of, builder)
+        hits = yield from _withhold_stale_chunks(tx, hits, request.as_of, result)
     if lacking:
-        builder.note_untracked(lacking)
+        result.untracked = candidates.untracked(tx, lacking)
         hits = candidates.count_as_puts(tx, hits, request.as_of)
-    builder.best_hits = candidates.best(hits)
 
+    best_hits = candidates.best(hits)
     if request.by_table:
-        for groups in results.slices(list(_grouped(hits, [hit.fact for hit in hits]).items())):
-            yield from _add_winners(tx, dict(groups), request, builder)
+        hit_facts = _marked_winners(tx, hits, best_hits, request.as_of)
     else:
         tx.prefetch(hit.name for hit in hits)
         yield
-        _rank_among_themselves(tx, hits, request, builder)
-    return builder.result
+        hit_facts = list(_rank_among_themselves(tx, hits, best_hits, request))
+
+    # Usually a hit has won, and comes back as it is. Only the other facts need further rows.
+    expands_ids = request.options.expand_ids
+    others, size = [fact for fact in hit_facts if not fact.memory or expands_ids], 0
+    for some in results.slices(others):
+        if results.is_full(size):  # give up before reading more
+            raise results.too_large()
+        for fact in some:
+            _prefetch(tx, fact)
+        yield
+        if unranked := [fact for fact in some if fact.unranked]:
+            yield from _rank_in_table(tx, unranked, best_hits, request.as_of)
+        recall_result.replace_hits(tx, request, some, result)
+        if len(some) < len(others):
+            size += sum(len(fact.memory or b"") for fact in some)
+    recall_result.complete(tx, request, hit_facts, result)
+    return result
 
 
-def _add_winners(
-    tx: Transaction, groups: _Groups, request: RecallRequest, builder: ResultBuilder
-) -> Loading[None]:
-    """Add each fact's winner: of its current versions, the best-scored, then the higher id.
-
-    A fact's marks usually name the winner. Its record is then read only if it must be returned.
-    """
-    as_of, options = request.as_of, request.options
-    winners: dict[bytes, facts.Entry] = {}
-    wanted, unmarked = [], []
-    for name, hits in groups.items():
-        if entries := facts.marked(tx, name, as_of):
-            winners[name] = winner = entries[0]
-            if winner not in builder.best_hits or options.expand_ids:
-                wanted.append(row_names.RECORD + winner[1].encode())
-        elif entries is None:
-            unmarked.append(name)
-            wanted.append(name if name.startswith(row_names.RECORD) else tx.fact(name).newest)
+def _marked_winners(
+    tx: Transaction, hits: list[Candidate], best_hits: candidates.Best, as_of: Instant
+) -> list[HitFact]:
+    """Group hits by fact, in the order of each fact's first hit, and read the fact's marks."""
+    tenant, rows = tx.timeline(row_names.TENANT), tx.facts(())
+    by_name: dict[bytes, HitFact] = {}
+    for hit in hits:
+        name = hit.fact or hit.name  # one with no fact is its own
+        if name in by_name:
+            by_name[name].hits.append(hit)
+        elif hit.fact and (current := facts.marked(rows[name], tenant, as_of)) is not None:
+            winner = current[0] if current else None
+            best = best_hits.get(winner)
+            by_name[name] = HitFact([hit], winner, best, best.raw if best else None)
         else:
-            for hit in hits:  # each needs the reason for which it is withheld
-                candidates.prefetch_version(tx, hit)
-    tx.prefetch(filter(None, wanted))
-    yield
+            by_name[name] = HitFact([hit], unranked=name)
+    return list(by_name.values())
 
-    versions: dict[bytes, Version] = {}
-    if unmarked:
-        ranked = yield from tx.load_each(
-            unmarked, lambda name: next(facts.current(tx, name, as_of, _scored(groups[name])), None)
-        )
-        for name, first in zip(unmarked, ranked, strict=True):
-            if first:
-                key, versions[name] = first
-                winners[name] = versions[name].instant, key
-    for name, hits in groups.items():
-        builder.add_fact(hits, winners.get(name), versions.get(name))
+
+def _prefetch(tx: Transaction, fact: HitFact) -> None:
+    """Prefetch the record that has won or probably will, or else those that must be withheld."""
+    if fact.winner:
+        tx.prefetch([row_names.RECORD + fact.winner[1].encode()])
+    elif not fact.unranked:
+        for hit in fact.hits:
+            candidates.prefetch_version(tx, hit)
+    elif fact.hits[0].fact and (newest := tx.fact(fact.unranked).newest):
+        tx.prefetch([newest])
+
+
+def _rank_in_table(
+    tx: Transaction, hit_facts: list[HitFact], best_hits: candidates.Best, as_of: Instant
+) -> Loading[None]:
+    """Find each fact's winner: of its current versions, the best-scored, then the higher id."""
+
+    def first_current(fact: HitFact) -> tuple[str, Version] | None:
+        return next(facts.current(tx, fact.unranked, as_of, _scored(fact.hits)), None)
+
+    winners = yield from tx.load_each(hit_facts, first_current)
+    for fact, winner in zip(hit_facts, winners, strict=True):
+        if winner:
+            key, fact.version = winner
+            fact.winner = fact.version.instant, key
+            fact.hit = best_hits.get(fact.winner)
 
 
 def _scored(hits: list[Candidate]) -> Iterator[facts.Entry]:
@@ -96,19 +123,19 @@ def _rank(hit: Candidate) -> tuple[tuple[bool, float], bytes]:
 
 
 def _withhold_stale_chunks(
-    tx: Transaction, hits: list[Candidate], as_of: Instant, builder: ResultBuilder
+    tx: Transaction, hits: list[Candidate], as_of: Instant, result: Recall
 ) -> Loading[list[Candidate]]:
     """Withhold the chunks whose source has changed, and return the other hits."""
     premises = list({hit.source[0] for hit in hits if hit.source})
     broken = yield from tx.load_each(premises, lambda p: sources.is_broken(tx, p, as_of))
     stale = {(premise,) for premise, is_broken in zip(premises, broken, strict=True) if is_broken}
-    builder.add_stale_chunks([hit for hit in hits if hit.source in stale])
+    recall_result.add_stale_chunks([hit for hit in hits if hit.source in stale], result)
     return [hit for hit in hits if hit.source not in stale]
 
 
 def _rank_among_themselves(
-    tx: Transaction, hits: list[Candidate], request: RecallRequest, builder: ResultBuilder
-) -> None:
+    tx: Transaction, hits: list[Candidate], best_hits: candidates.Best, request: RecallRequest
+) -> Iterator[HitFact]:
     """Under another fact key, only the versions that the hits stand for compete."""
 
     def find(_: Instant, hit: Candidate) -> tuple[bytes, Version] | None:
@@ -118,25 +145,21 @@ def _rank_among_themselves(
         ranked = sorted(((hit.instant, hit) for hit in group), key=itemgetter(0), reverse=True)
         return facts.unoutranked(tx, ranked, find, request.as_of)
 
-    records = _grouped(hits, [b""] * len(hits)).values()
-    latest = {hit for record in records for hit, _ in leading(record)}
-    best_hits = (builder.best_hits[hit.instant, hit.key] for hit in hits)
-    own_facts = (request.fact_key.fact_in(hit.fields().metadata) for hit in best_hits)
-    for group in _grouped(hits, own_facts).values():
+    by_record: dict[bytes, list[Candidate]] = {}
+    by_fact: dict[bytes, list[Candidate]] = {}
+    for hit in hits:
+        fact = request.fact_key.fact_in(best_hits[hit.instant, hit.key].fields().metadata)
+        by_record.setdefault(hit.name, []).append(hit)
+        by_fact.setdefault(fact or hit.name, []).append(hit)
+    latest = {hit for group in by_record.values() for hit, _ in leading(group)}
+    for group in by_fact.values():
         current = {
             hit: version
             for hit, version in leading(group)
             if hit in latest and not facts.end_reason(tx, hit.name, version, request.as_of)
         }
         if best := max(current, key=_rank, default=None):
-            builder.add_fact(group, (best.instant, best.key), current[best])
+            winner = best.instant, best.key
+            yield HitFact(group, winner, best_hits[winner], version=current[best])
         else:
-            builder.add_fact(group, None, None)
-
-
-def _grouped(hits: list[Candidate], fact_names: Iterable[bytes]) -> _Groups:
-    """Group hits by fact. One with none is its own fact."""
-    groups: _Groups = {}
-    for hit, fact in zip(hits, fact_names, strict=True):
-        groups.setdefault(fact or hit.name, []).append(hit)
-    return groups
+            yield HitFact(group)

@@ -3,10 +3,9 @@
 from operator import attrgetter
 from typing import Any
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Raw, Struct
 from msgspec.json import Decoder
 
-from ...messages import results
 from ...messages.requests import Candidate, RecallRequest
 from ...messages.result_schemas import Json, Recall
 from ...messages.schemas import RecordMessage
@@ -23,140 +22,83 @@ _RECORD = Decoder(RecordMessage)
 _LEFT_OUT: Any = UNSET  # for a list that was not asked for
 
 
-class ResultBuilder:
-    """Fills `result`, one fact at a time."""
+class HitFact(Struct, gc=False):
+    """A fact that the search has hit, and its winner if it has one."""
 
-    best_hits: dict[facts.Entry, Candidate]  # for each version; set before any fact is added
+    hits: list[Candidate]
+    winner: facts.Entry | None = None
+    hit: Candidate | None = None  # the best one for the winner
+    memory: Raw | None = None  # what is returned for it: that hit, or else the stored winner
+    version: Version | None = None  # the winner, if it was read
+    unranked: bytes = b""  # the name of its row, if that has no marks to show the winner
 
-    def __init__(self, tx: Transaction, request: RecallRequest) -> None:
-        self._tx = tx
-        self._request = request
-        self._stored_bytes = 0  # of the memories that come from the table
-        options = request.options
-        self.result = Recall(
-            memories=[],
-            superseded=[] if options.include_supersession_chain else _LEFT_OUT,
-            premises=[] if options.include_premises else _LEFT_OUT,
-            absences=[] if options.include_premises else _LEFT_OUT,
-            basis="table" if request.by_table else "candidates",
-            outcomes=[{}] * len(request.hits) if options.include_outcomes else _LEFT_OUT,
-        )
+    @property
+    def winner_id(self) -> Any:
+        """The winner's id in its original form, or None if there is no winner."""
+        if self.hit:
+            return self.hit.id
+        return self.version.id(self.winner[1]) if self.winner and self.version else None
 
-    def note_untracked(self, hits: list[Candidate]) -> None:
-        """List the ids of those of these hits that no write has named."""
-        ids = {hit.key: hit.id for hit in hits if not self._tx.timeline(hit.name).named}
-        self.result.untracked = list(ids.values())
 
-    def add_stale_chunks(self, hits: list[Candidate]) -> None:
-        """Withhold hits because their source has changed."""
-        for hit in hits:
-            self.result.withheld.append({"id": hit.id, "reason": "source_changed"})
-            if self._request.options.include_outcomes:
-                self._add_outcome(hit, "source_changed", None)
+def empty(request: RecallRequest) -> Recall:
+    """Return a result with no memories, and with only the lists that the request asks for."""
+    options = request.options
+    return Recall(
+        memories=[],
+        superseded=[] if options.include_supersession_chain else _LEFT_OUT,
+        premises=[] if options.include_premises else _LEFT_OUT,
+        absences=[] if options.include_premises else _LEFT_OUT,
+        basis="table" if request.by_table else "candidates",
+        outcomes=[{}] * len(request.hits) if options.include_outcomes else _LEFT_OUT,
+    )
 
-    def add_fact(
-        self, hits: list[Candidate], winner: facts.Entry | None, version: Version | None
-    ) -> None:
-        """Add a fact's winner, or withhold its hits if it has none.
 
-        `version` is the winner's, but None for a settled fact, whose record may not be loaded.
-        """
-        result, options = self.result, self._request.options
-        id = None
-        if winner:
-            id = self._add_winner(hits, winner, version)
-        else:
-            self._withhold(hits)
-            if options.include_premises:
-                result.absences.append(_pin("absence", hits[0].id, hits[0].instant))
-        if options.include_outcomes:
-            for hit in hits:
-                self._add_outcome(hit, self._standing(hit, winner), id)
+def add_stale_chunks(hits: list[Candidate], result: Recall) -> None:
+    """Withhold hits because their source has changed."""
+    for hit in hits:
+        result.withheld.append({"id": hit.id, "reason": "source_changed"})
+        if result.outcomes is not _LEFT_OUT:
+            result.outcomes[hit.position] = _outcome(hit, "source_changed", None)
 
-    def _add_winner(
-        self, hits: list[Candidate], winner: facts.Entry, version: Version | None
-    ) -> Any:
-        """Add the memory for a winner, with its chain and its premises, and return its id."""
-        result, options = self.result, self._request.options
-        hit = self.best_hits.get(winner)
-        if hit and not (options.expand_ids and _is_bare_id(hit)):
-            id = hit.id
-            result.memories.append(hit.raw)
-        else:
-            version = version or self._latest(winner[1])
-            id = hit.id if hit else version.id(winner[1])
-            if hit or options.promote:
-                self._add_stored(version, (hit or hits[0]).score)
-            else:
-                self._withhold(hits)
-            if options.promote and not hit:
-                result.promoted.append(id)
-        if options.include_supersession_chain:
-            self._add_superseded(hits, winner, id, version)
-        if options.include_premises and (hit or options.promote):
-            result.premises += _premises(id, winner[0], version, hit)
-        return id
 
-    def _latest(self, key: Key) -> Version:
-        return self._tx.timeline(row_names.RECORD + key.encode()).latest[0]
+def replace_hits(
+    tx: Transaction, request: RecallRequest, hit_facts: list[HitFact], result: Recall
+) -> None:
+    """Promote or expand each fact's winner, or withhold its hits, unless a hit stays as it is."""
+    options = request.options
+    for fact in hit_facts:
+        hit = fact.hit
+        if fact.winner:
+            version = fact.version = fact.version or _latest(tx, fact.winner[1])
+            if hit:
+                expands = options.expand_ids and _is_bare_id(hit)
+                fact.memory = promoted(version, hit.score) if expands else hit.raw
+                continue
+            if options.promote:
+                fact.memory = promoted(version, fact.hits[0].score)
+                result.promoted.append(version.id(fact.winner[1]))
+                continue
+        for hit in fact.hits:
+            reason = _end_reason(tx, hit, request.as_of) or "superseded"
+            result.withheld.append({"id": hit.id, "reason": reason})
 
-    def _add_stored(self, version: Version, score: float | None) -> None:
-        """Add a memory from the table, and give up at once if that makes the result too large."""
-        self.result.memories.append(memory := promoted(version, score))
-        self._stored_bytes += len(memory)
-        if results.is_full(self._stored_bytes):
-            raise results.too_large()
 
-    def _withhold(self, hits: list[Candidate]) -> None:
-        for hit in hits:
-            reason = self._end_reason(hit) or "superseded"
-            self.result.withheld.append({"id": hit.id, "reason": reason})
-
-    def _end_reason(self, hit: Candidate) -> str | None:
-        version, as_of = version_of(self._tx, hit), self._request.as_of
-        return facts.end_reason(self._tx, hit.name, version, as_of) if version else None
-
-    def _standing(self, hit: Candidate, winner: facts.Entry | None) -> str:
-        """Return why a hit won or lost."""
-        if (hit.instant, hit.key) == winner:
-            return "current"
-        if reason := self._end_reason(hit):
-            return reason
-        version, as_of = version_of(self._tx, hit), self._request.as_of
-        if version and not facts.has_begun(self._tx, version, as_of):
-            return "scheduled"
-        if winner and hit.instant == winner[0]:
-            is_tied = version in facts.latest_of(self._tx, hit.name, as_of)
-            return "tied" if is_tied else "superseded"
-        return "outdated" if hit.instant == UNDATED else "superseded"
-
-    def _add_outcome(self, hit: Candidate, standing: str, winner_id: Any) -> None:
-        outcome = {"id": hit.id, "standing": standing, "version": times.format(hit.instant)}
-        self.result.outcomes[hit.position] = outcome | {"winner": winner_id}
-
-    def _add_superseded(
-        self, hits: list[Candidate], winner: facts.Entry, id: Any, version: Version | None
-    ) -> None:
-        """List the hits that lost to the winner, newest first."""
-        losers = [hit for hit in hits if (hit.instant, hit.key) != winner]
-        if not losers:
-            return
-        fact_key, hit = self._request.fact_key, self.best_hits.get(winner) or hits[0]
-        value = fact_key.value(hit.fields().metadata)
-        if self._request.by_table and fact_key.fact(value) != hit.fact:  # the hit lacks it
-            body = (version or self._latest(winner[1])).body
-            value = fact_key.value(raw_json.decode(_RECORD, body).metadata) if body else value
-        fact_id, superseded_at = value if fact_key.fact(value) else None, times.format(winner[0])
-        self.result.superseded += [
-            {
-                "id": loser.id,
-                "fact_id": fact_id,
-                "superseded_by": id,
-                "superseded_at": superseded_at,
-                "prior_updated_at": times.format(loser.instant),
-            }
-            for loser in sorted(losers, key=attrgetter("instant"), reverse=True)
-        ]
+def complete(
+    tx: Transaction, request: RecallRequest, hit_facts: list[HitFact], result: Recall
+) -> None:
+    """Put all the memories in order, and add what the request's options ask for."""
+    options = request.options
+    result.memories = [fact.memory for fact in hit_facts if fact.memory]
+    if options.include_premises:
+        for fact in hit_facts:
+            _add_premises(fact, result)
+    if options.include_supersession_chain:
+        result.superseded = [link for fact in hit_facts for link in _chain(tx, request, fact)]
+    if options.include_outcomes:
+        for fact in hit_facts:
+            for hit in fact.hits:
+                standing = _standing(tx, hit, fact.winner, request.as_of)
+                result.outcomes[hit.position] = _outcome(hit, standing, fact.winner_id)
 
 
 def promoted(version: Version, score: float | None) -> Raw:
@@ -173,21 +115,79 @@ def _is_bare_id(hit: Candidate) -> bool:
     return hit.stored and raw_json.fields(hit.raw).keys() <= {"id", "score"}
 
 
-def _premises(
-    id: Any, instant: Instant, version: Version | None, hit: Candidate | None
-) -> list[Json]:
-    """Return the premises of a memory.
+def _latest(tx: Transaction, key: Key) -> Version:
+    """Return the winner of a marked fact, which is its record's latest version."""
+    return tx.timeline(row_names.RECORD + key.encode()).latest[0]
+
+
+def _end_reason(tx: Transaction, hit: Candidate, as_of: Instant) -> str | None:
+    version = version_of(tx, hit)
+    return facts.end_reason(tx, hit.name, version, as_of) if version else None
+
+
+def _standing(tx: Transaction, hit: Candidate, winner: facts.Entry | None, as_of: Instant) -> str:
+    """Return why a hit won or lost."""
+    if (hit.instant, hit.key) == winner:
+        return "current"
+    if reason := _end_reason(tx, hit, as_of):
+        return reason
+    version = version_of(tx, hit)
+    if version and not facts.has_begun(tx, version, as_of):
+        return "scheduled"
+    if winner and hit.instant == winner[0] and version in facts.latest_of(tx, hit.name, as_of):
+        return "tied"
+    return "outdated" if hit.instant == UNDATED else "superseded"
+
+
+def _outcome(hit: Candidate, standing: str, winner_id: Any) -> Json:
+    version = times.format(hit.instant)
+    return {"id": hit.id, "standing": standing, "version": version, "winner": winner_id}
+
+
+def _chain(tx: Transaction, request: RecallRequest, fact: HitFact) -> list[Json]:
+    """Return the hits that lost to a fact's winner, newest first."""
+    losers = [hit for hit in fact.hits if (hit.instant, hit.key) != fact.winner]
+    if not (fact.winner and losers):
+        return []
+    fact_key, hit = request.fact_key, fact.hit or fact.hits[0]
+    value = fact_key.value(hit.fields().metadata)
+    named = fact_key.fact(value)
+    if request.by_table and named != hit.fact:  # only the table knows this hit's fact
+        body = (fact.version or _latest(tx, fact.winner[1])).body
+        if body:
+            named, value = hit.fact, fact_key.value(raw_json.decode(_RECORD, body).metadata)
+    winner_id, superseded_at = fact.winner_id, times.format(fact.winner[0])
+    return [
+        {
+            "id": loser.id,
+            "fact_id": value if named else None,
+            "superseded_by": winner_id,
+            "superseded_at": superseded_at,
+            "prior_updated_at": times.format(loser.instant),
+        }
+        for loser in sorted(losers, key=attrgetter("instant"), reverse=True)
+    ]
+
+
+def _add_premises(fact: HitFact, result: Recall) -> None:
+    """Add the premises of a fact's memory, or its absence.
 
     For a hit that the table lacks, they name its chunk id and its fact, so that an erase of either
     finds what was drawn from it.
     """
-    premises = [_pin("record", id, instant)]
-    for source in (hit and hit.source) or (version.premises if version else ()):
-        premises.insert(0, source.as_json())
-    if hit is None or hit.stored:
-        return premises
-    premise = premises[0] | {"chunk": id} if premises[1:] else premises[0]
-    return [premise | {"fact_hash": hit.fact[1:].hex()} if hit.fact else premise]
+    hit = fact.hit
+    if not fact.winner:
+        result.absences.append(_pin("absence", fact.hits[0].id, fact.hits[0].instant))
+    elif fact.memory:
+        record = _pin("record", fact.winner_id, fact.winner[0])
+        source = (hit and hit.source) or (fact.version and fact.version.premises)
+        if hit and not hit.stored:
+            premise = source[0].as_json() | {"chunk": hit.id} if source else record
+            if hit.fact:
+                premise["fact_hash"] = hit.fact[1:].hex()
+            result.premises.append(premise)
+        else:
+            result.premises += (source[0].as_json(), record) if source else (record,)
 
 
 def _pin(kind: str, id: Any, instant: Instant) -> Json:

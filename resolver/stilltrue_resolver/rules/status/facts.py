@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ...state import row_names, timelines
 from ...state.retractions import is_retracted
-from ...state.rows import Tombstone, Version
+from ...state.rows import Fact, Timeline, Tombstone, Version
 from ...state.transaction import Transaction
 from ...values.ids import Key
 from ...values.times import FOREVER, NEVER, Instant
@@ -18,8 +18,6 @@ T = TypeVar("T")
 
 Entry = tuple[Instant, Key]  # names a version, by its instant and its record
 _Ends = frozenset[Tombstone]  # the deletes and erases that ended a version
-
-_FACT_LETTER = row_names.FACT[0]
 
 
 def current(
@@ -37,7 +35,7 @@ def current(
         key = row_names.key_in(name)
         latest = (version for version in latest_of(tx, name, as_of) if not version.fact)
         return ((key, version) for version in latest if not end_reason(tx, name, version, as_of))
-    if (entries := marked(tx, name, as_of)) is not None:
+    if (entries := marked(tx.fact(name), tx.timeline(row_names.TENANT), as_of)) is not None:
         records = ((key, tx.timeline(row_names.RECORD + key.encode())) for _, key in entries)
         return iter([(key, record.latest[0]) for key, record in records if record.latest])
     listed = _ties_ordered(fact_index.listed(tx, name, as_of), list(preferred))
@@ -45,11 +43,10 @@ def current(
     return ((key, version) for key, version in leading if _is_in_force(tx, key, version, as_of))
 
 
-def marked(tx: Transaction, name: bytes, as_of: Instant) -> list[Entry] | None:
+def marked(fact: Fact, tenant: Timeline, as_of: Instant) -> list[Entry] | None:
     """Return a fact's one current version, or an empty list, if its marks show that; else None."""
-    if name[0] != _FACT_LETTER or tx.timeline(row_names.TENANT).erased:
+    if tenant.erased:
         return None
-    fact = tx.fact(name)
     if fact.settled and fact.recent[-1][0] <= as_of:
         return fact.recent[-1:]
     return [] if fact.ended and as_of == FOREVER else None
