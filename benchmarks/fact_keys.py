@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from openai import OpenAI
 
-from stilltrue.client.fact_keys.chat import chat_hook
+from stilltrue import chat_hook
+from stilltrue.client.fact_keys.known import MOST_KNOWN, WordIndex
 from stilltrue_resolver.engine.matching import EmbeddingModel
 
 from .report import OUT, note, table
@@ -103,6 +104,19 @@ def thresholds(cases):
     )
 
 
+def still_offered(cases):
+    """Return a sentence on how often `known` has the replaced memory, if one tenant has all."""
+    index = WordIndex(seconds=0)
+    for text in sorted((case.old for part in parts().values() for case in part), key=_digest):
+        index.add(text, {"id": text, "content": text})
+    replacements = [case for case in cases if case.label == "replaces"]
+    found = sum(c.old in index.nearest({"id": "new", "content": c.new}) for c in replacements)
+    return (
+        f"Among {len(index.ids)} memories, the replaced one is in the nearest {MOST_KNOWN} "
+        f"for {_share(found, len(replacements))}."
+    )
+
+
 def row(name, cases, keys):
     """Return one method's row of the table."""
     counted = counts(cases, keys)
@@ -138,6 +152,7 @@ def main():
         keys = [by_similarity(threshold, case) for case in cases]
         rows.append(row(f"cosine of at least {threshold}", cases, keys))
     print(table(("method", "wrong merges", "by label", "missed replacements", "no key"), rows))
+    print(f"\n{still_offered(cases)}")
 
 
 def _nearest(case):

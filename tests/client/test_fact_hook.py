@@ -83,6 +83,8 @@ def test_nothing_is_stored_if_the_hook_fails(alice, call):
 def test_the_model_is_not_asked_about_an_invalid_call_or_an_erased_text(alice, hook):
     with pytest.raises(InvalidMessage, match="valid_until"):
         alice.remember_all([*rows(PARIS), *rows(BERLIN, valid_until="soon")])
+    with pytest.raises(InvalidMessage, match="updated_at"):
+        alice.backfill(rows(PARIS, updated_at="soon"))
     alice.forget()
     with pytest.raises(Erased):
         alice.remember(PARIS, at="2025-01-01")
@@ -172,9 +174,11 @@ async def test_either_client_takes_either_kind_of_hook(hook, is_async):
 
 
 def test_a_large_tenant_is_read_once_and_shows_only_near_current_records(alice, hook, monkeypatch):
+    monkeypatch.setattr("stilltrue.client.fact_keys.known.monotonic", lambda: clock)
+    clock = 0
     alice.remember(PARIS, fact="city")
     alice.remember("Lives for music", fact="passion")
-    alice.remember_all({"id": n, "content": f"Saw film {n}", "fact": n} for n in range(3_000))
+    alice.remember_all({"id": n, "content": f"Saw film {n}", "fact": n} for n in range(2_000))
     alice.remember("Tea")
     alice.remember(ROME, fact="city")
     alice.forget(fact="passion")
@@ -187,6 +191,22 @@ def test_a_large_tenant_is_read_once_and_shows_only_near_current_records(alice, 
     assert [text for text in known if not text.startswith("Saw")] == [ROME, "Tea"]
     assert [request.get("op") for request in requests] == ["history", None]
     assert alice.get("city")["content"] == BERLIN
+
+    alice.remember("Keeps bees", fact="hobby")
+    alice.remember("Sold the bees")
+    assert "hobby" in [old["fact"] for old in hook.calls[-1][1]]
+    alice.move(alice.get("hobby")["id"], fact="pets")
+    alice.remember("Misses the bees")
+    assert "pets" in [old["fact"] for old in hook.calls[-1][1]]
+
+    clock, requests[:] = 60, []
+    alice.remember("Likes honey")
+    assert "facts" in [request.get("op") for request in requests]
+
+
+def test_many_versions_of_one_fact_crowd_out_no_other(alice, hook):
+    alice.remember_all(rows("Tea", *(f"Lives at number {n}" for n in range(250))))
+    assert contents(hook.calls[-1][1]) == ["Lives at number 248", "Tea"]
 
 
 def test_a_move_takes_every_version_along_and_can_be_undone(alice):

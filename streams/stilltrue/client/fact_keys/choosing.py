@@ -46,7 +46,8 @@ async def keyed_backfill(session: TenantSession, records: list[Json]) -> tuple[l
     """Return the dated records to send, with their chosen keys, and how many are stored already."""
     if session.shared.fact_of is None:
         return records, 0
-    records = sorted(records, key=instant_of)
+    with refusals():
+        records = sorted(records, key=instant_of)
     choice = _Choice(session, records)
     await choice.look_up()
     if erased := choice.erased_ids():
@@ -106,9 +107,10 @@ class _Choice:
 
     async def choose(self, *, in_order: bool) -> None:
         """Ask the hook for the other keys. `in_order` says that the list is in order of time."""
-        if not self._undecided:
+        known = KnownFacts.kept(self._session)  # it must learn the callers' own keys too
+        if not (known or self._undecided):
             return
-        known = await KnownFacts.read(self._session)
+        known = known or await KnownFacts.read(self._session)
         for n, put in self._own.items():
             if n in self._undecided:
                 fact = await self._ask(text_of(put), await known.near(put))

@@ -6,6 +6,7 @@ For a large tenant it keeps that index for a while, and reads only the nearest r
 
 import re
 from collections import Counter, defaultdict
+from itertools import islice
 from math import log
 from time import monotonic
 from weakref import WeakKeyDictionary
@@ -33,21 +34,22 @@ class WordIndex:
     def __init__(self, seconds: float) -> None:
         self.expires = monotonic() + seconds
         self.ids: dict[bytes, Id] = {}  # for each fact, a record that a recall resolves to it
-        self._facts: dict[int, list[bytes]] = defaultdict(list)
+        self._facts: dict[int, dict[bytes, None]] = defaultdict(dict)  # the latest last
 
     def add(self, fact: bytes, record: Json) -> None:
         """List a fact under the words of this record."""
         self.ids.setdefault(fact, record["id"])
         for word in _words(record):
-            self._facts[word].append(fact)
+            self._facts[word].pop(fact, None)
+            self._facts[word][fact] = None
 
     def nearest(self, record: Json) -> list[bytes]:
         """Return the facts that share the rarest words with a record; of equals, the latest."""
         scores: dict[bytes, float] = defaultdict(float)
         for word in _words(record):
-            facts = self._facts.get(word, [])
+            facts = self._facts.get(word, {})
             weight = log(1 + len(self.ids) / (len(facts) or 1))
-            for fact in dict.fromkeys(reversed(facts[-_FACTS_PER_WORD:])):
+            for fact in list(islice(reversed(facts), _FACTS_PER_WORD)):  # threads share an index
                 scores[fact] += weight
         return [fact for fact, _ in Counter(scores).most_common(MOST_KNOWN)]
 
@@ -65,19 +67,24 @@ class KnownFacts:
         self._fact_of_id: dict[str, bytes] = {}
 
     @classmethod
+    def kept(cls, session: TenantSession) -> "KnownFacts | None":
+        """Return the tenant's facts if an index of them is still kept."""
+        indexes = _indexes.get(session.shared, {})
+        for tenant, index in indexes.copy().items():
+            if index.expires < monotonic():
+                indexes.pop(tenant, None)
+        kept = indexes.get(id_text(session.tenant))
+        return cls(session, kept) if kept else None
+
+    @classmethod
     async def read(cls, session: TenantSession) -> "KnownFacts":
-        """Read the tenant's facts, unless an index of them is still kept."""
-        kept, tenant = _indexes.setdefault(session.shared, {}), id_text(session.tenant)
-        for expired in [name for name, index in kept.copy().items() if index.expires < monotonic()]:
-            kept.pop(expired, None)
-        if index := kept.get(tenant):
-            return cls(session, index)
+        """Read all the tenant's facts, and keep their index if they are many."""
         records = (await session.ask_pages("records", op="facts"))["records"]
         known = cls(session, WordIndex(len(records) * _KEEP_PER_FACT))
         for record in sorted(records, key=instant_of):
             known.add(record)
         if len(records) > _LARGE_TENANT:
-            kept[tenant] = known._index
+            _indexes.setdefault(session.shared, {})[id_text(session.tenant)] = known._index
         return known
 
     def add(self, record: Json) -> None:
@@ -126,6 +133,11 @@ class KnownFacts:
 
     def _fact(self, record: Json) -> bytes:
         return self._session.fact_key.fact_in(record.get("metadata"))
+
+
+def drop_index(session: TenantSession) -> None:
+    """Have the next call read the tenant's facts again."""
+    _indexes.get(session.shared, {}).pop(id_text(session.tenant), None)
 
 
 def text_of(record: Json) -> str:

@@ -12,6 +12,7 @@ from ..session import TenantSession
 from ..types import Id
 from ..validation.dates import date_of, instant_of
 from .choosing import has_text, with_key
+from .known import drop_index
 
 _ADDED_BY_HISTORY = ("standing", "retraction")
 
@@ -33,6 +34,7 @@ async def move_record(session: TenantSession, id: Id, fact: Any) -> Json:
     await session.refuse_erased("writes", moved)
     await note_namespaces(session, moved)
     await session.send("writes", moved)
+    drop_index(session)
 
     # A delete of the old fact, unlike one of the id, no longer covers them.
     if deleted := {instant_of(old) for old in versions if old["standing"] == "deleted"}:
