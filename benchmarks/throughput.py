@@ -11,6 +11,7 @@ import orjson
 from .bench import require
 from .contenders import STILLTRUE
 from .kafka import message
+from .report import note
 from .workload import Workload
 
 WARM_UP = 0.1  # of the workload
@@ -85,9 +86,13 @@ async def writes(run, workload, keyed=True, label=None):
     with run.timed(len(backlog), label) as cost:
         await release()
         await run.contender.applied(run, marks)
+        readable = perf_counter()
         if reopened:
             await STILLTRUE.jobs_done(run)
             await run.output("reassessments", starts, len(reopened))
+            tail = perf_counter() - readable
+    if reopened and label:
+        note(f"  {tail:.2f} of the writes' {cost.seconds:.2f} s were the wait for their notices")
     await check_notices(run, starts, reopened)
     return cost
 
