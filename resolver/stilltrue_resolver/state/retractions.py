@@ -4,6 +4,8 @@ Each has a row of its own, and the record's row keeps only the widest, without i
 kept them all in the record's row; they move out when the record is next retracted.
 """
 
+from collections.abc import Iterator
+
 from msgspec.msgpack import Decoder, encode
 from msgspec.structs import replace
 
@@ -53,6 +55,21 @@ def first_over(tx: Transaction, record: Timeline, version: Version) -> Retractio
             for at in tx.page(IndexRange(prefix, row_names.pack(version.date), 1)):
                 covering += filter(None, [_stored(tx, summary, named, row_names.unpack(at))])
     return min(covering, key=lambda one: (one.at, one.version, one.grounds or b""), default=None)
+
+
+def in_order(tx: Transaction, record: Timeline, start: bytes) -> Iterator[tuple[bytes, Retraction]]:
+    """Yield a record's retractions from `start` on, each after the bytes that it is sorted by."""
+    if not (summary := record.retraction_summary):
+        members = {
+            row_names.pack(old.version) + row_names.SEP + row_names.pack(old.at): old
+            for old in record.retractions
+        }
+        yield from ((member, members[member]) for member in sorted(members) if member >= start)
+        return
+    for member in tx.read_ahead(tx.walk(row_names.retractions(summary.name), start)):
+        version, at = row_names.unpack(member[:8]), row_names.unpack(member[-8:])
+        if retraction := _stored(tx, summary, version, at):
+            yield member, retraction
 
 
 def with_grounds(

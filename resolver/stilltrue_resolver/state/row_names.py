@@ -109,9 +109,14 @@ def written_on(name: bytes, date: Instant) -> bytes:
     return b"y" + name + SEP + pack(date) + SEP
 
 
+def retractions(name: bytes) -> bytes:
+    """Return the index prefix of all a record's retractions, by version and then by date."""
+    return b"g" + name + SEP
+
+
 def retraction_dates(name: bytes, version: Instant) -> bytes:
     """Return the index prefix of the dates of the retractions that name a version."""
-    return b"g" + name + SEP + pack(version) + SEP
+    return retractions(name) + pack(version) + SEP
 
 
 def with_grounds(name: bytes) -> bytes:

@@ -119,8 +119,9 @@ def merged(copies: Copies, arrival: Version) -> Copies:
 
     For a repeat of one of them, this returns `copies` itself.
     """
-    if copies and copies[0].body == arrival.body and _arrival(copies[0]) <= _arrival(arrival):
-        return copies  # a plain repeat, which a replay is full of
+    is_plain_repeat = copies and arrival.body and copies[0].body == arrival.body
+    if is_plain_repeat and _arrival(copies[0]) <= _arrival(arrival):
+        return copies  # a replay is full of these
     new = arrival = replace(arrival, checksum=checksum(arrival))
     others = []
     for copy in copies:
@@ -139,11 +140,14 @@ def checksum(version: Version) -> int:
 
 
 def _is_same(stored: Version, arrival: Version) -> bool:
-    if stored.body == arrival.body:
+    """Return whether two messages are equal. A restored one may come without its text."""
+    if arrival.body and stored.body == arrival.body:
         return True
     if checksum(stored) != arrival.checksum:
         return False
-    return not stored.body or _substance(stored.body) == _substance(arrival.body or b"")
+    return (
+        not stored.body or not arrival.body or _substance(stored.body) == _substance(arrival.body)
+    )
 
 
 def _substance(body: bytes) -> bytes:
