@@ -14,7 +14,7 @@ from ..values.batches import Parsed
 from ..values.fact_key import FactKey
 from ..values.ids import key_of, normalize, tenant_of
 from ..values.times import Instant
-from . import episode_parser, fields
+from . import episode_parser, fields, restores
 from .schemas import ABSENT, ChangeMessage, ConnectionMessage, EndingMessage, RecordMessage
 from .writes import Put, TombstoneWrite, Write, tombstone_write
 
@@ -68,6 +68,8 @@ class Parser:
         body = raw_json.validate(message)
         record = raw_json.decode(_RECORD, body)
         if record.op is not None and record.op != "put":
+            if record.op == "restore":
+                return restores.read(self.readers, body, sent)
             return self._tombstone(body, sent, position, "record", _RECORD_OPS)
         tenant, key = tenant_of(record.tenant), key_of(record.id, "id")
         instant, fact = fields.date_of_put(record, sent), self.fact_key.fact_in(record.metadata)

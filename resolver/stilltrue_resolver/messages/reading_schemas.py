@@ -78,6 +78,10 @@ class TenantsMessage(ListingMessage):
             tenant_of(name)
 
 
+class ExportMessage(ListingMessage):
+    """Asks for a page of all that is held about a tenant, or with `*` of the shared sources."""
+
+
 class CurrentRecord(Struct):
     """A fact's current record, or null. `premises` is filled only if it was asked for."""
 
@@ -126,6 +130,13 @@ class TenantPage(Struct):
     cursor: str | None
 
 
+class ExportPage(Struct):
+    """A page of an export. Each line is a `restore` message for the writes topic."""
+
+    lines: list[Json]
+    cursor: str | None
+
+
 class Cursor(Struct, array_like=True):
     """Where a listing goes on."""
 
@@ -151,6 +162,7 @@ REQUESTS: dict[str, Any] = {
     "editions": EditionsMessage,
     "sources": SourcesMessage,
     "tenants": TenantsMessage,
+    "export": ExportMessage,
 }
 RESULT_TYPES: dict[str, type[Struct]] = {
     "get": CurrentRecord,
@@ -158,4 +170,5 @@ RESULT_TYPES: dict[str, type[Struct]] = {
     "editions": EditionPage,
     "sources": SourcePage,
     "tenants": TenantPage,
+    "export": ExportPage,
 }

@@ -92,15 +92,11 @@ class RestoreMessage(Struct, forbid_unknown_fields=True, omit_defaults=True):
     message: Raw = ABSENT
     removed: RemovedVersion | None = None
     ending: RestoredEnding | None = None
-    reuses: list[Annotated[int, Meta(ge=1, lt=2**48)]] | None = None
+    reuses: list[Annotated[int, Meta(ge=0, lt=2**48)]] | None = None
     sent_at: Time | None = None
     position: Position = 0
     fact_hash: Hash | None = None
     fact_deleted: RestoredEnding | None = None  # for a restore under another fact key
-
-
-class RemovedPut(Put, gc=False):
-    """The put of a version without its text. No short path takes it, so it is redacted."""
 
 
 _LINE = Decoder(RestoreMessage)
@@ -136,6 +132,17 @@ def read(readers: Mapping[str, Reader], body: bytes, arrived: Instant) -> Write:
     return write
 
 
+def for_fact_key(line: RestoreMessage, write: Write) -> list[RestoreMessage]:
+    """Return the further lines that a line needs under the fact key with which it was read.
+
+    If a delete of its fact ended a version that now has another fact, its record is deleted.
+    """
+    if not (line.fact_deleted and line.fact_hash and isinstance(write, Put)):
+        return []
+    deleted = RestoreMessage("restore", line.tenant, "record", line.id, ending=line.fact_deleted)
+    return [] if write.version.fact == _fact(line.fact_hash) else [deleted]
+
+
 def _message(reader: Reader, body: bytes, sent: Instant, position: int) -> Put | Note:
     """Parse a stored message by its own topic's rules."""
     sent_fields = raw_json.decode(_FIELDS, raw_json.validate(body))
@@ -162,8 +169,7 @@ def _removed(line: RestoreMessage, removed: RemovedVersion, tenant: Key, sent: I
         valid_from or date,
         sent,
         line.position,
-        # Stands in for the text until the rules remove it, and keeps conflicting copies apart.
-        b'{"checksum":%d}' % removed.checksum if removed.erased else None,
+        None,
         _fact(line.fact_hash) if is_record and line.fact_hash else b"",
         fields.alias_of(line.id, key),
         times.optional(removed.valid_until, "valid_until"),
@@ -178,7 +184,7 @@ def _removed(line: RestoreMessage, removed: RemovedVersion, tenant: Key, sent: I
     )
     if is_record and [premise.kind for premise in version.premises] not in ([], ["source"]):
         raise Refused("A record's `depends_on` is its one source.")
-    return RemovedPut(tenant, _name(line), version.instant, key, version)
+    return Put(tenant, _name(line), version.instant, key, version)
 
 
 def _ending(

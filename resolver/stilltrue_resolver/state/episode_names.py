@@ -78,6 +78,7 @@ def judged(question: bytes) -> bytes:
 
 # A note is stored in a slot, whose first letter gives the kind of note.
 CORRECTION, VERIFIED, FEEDBACK, JUDGEMENT, ADOPTED, REUSED = b"c", b"v", b"f", b"j", b"a", b"r"
+REUSES = b"R"  # all of a connection's at once, from an export
 
 
 def judgement(question: bytes, label: Key) -> bytes:

@@ -1,6 +1,7 @@
 """Validates, compares and edits JSON as bytes, so that users' fields come back exactly as sent."""
 
 import re
+from contextlib import suppress
 from math import isinf
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ def validate(message: bytes | None, is_event_data: bool = False) -> bytes:
     """Return a message that is safe to decode, taken out of its CloudEvent if it is in one."""
     if not message:
         raise Refused("The message is empty: send one JSON object.")
-    if len(message) > limits.MESSAGE_BYTES:
+    if len(message) > limits.MESSAGE_BYTES and not _is_restore(message):
         raise Refused(
             f"The message is {len(message):,} bytes; the limit is {limits.MESSAGE_BYTES:,}.",
             "too_large",
@@ -35,7 +36,9 @@ def validate(message: bytes | None, is_event_data: bool = False) -> bytes:
             message.decode()
         except UnicodeDecodeError as error:
             raise Refused(f"The message is not UTF-8, at byte {error.start}.") from None
-    if len(message.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING and _too_deep(message):
+    if len(message.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING and (
+        _too_deep(message, limits.NESTING) and not _is_restore(message)
+    ):
         raise Refused(f"The message is nested over {limits.NESTING} levels deep.")
     if message.find(cloudevents.MARK) >= 0 and (data := cloudevents.data_of(message)) is not None:
         if is_event_data:
@@ -44,11 +47,20 @@ def validate(message: bytes | None, is_event_data: bool = False) -> bytes:
     return message.rstrip()  # so that a field can be added before the last byte
 
 
-def _too_deep(message: bytes) -> bool:
+def _is_restore(message: bytes) -> bool:
+    """Return whether this is a line of an export, which needs room for a message at the limits."""
+    if len(message) > limits.SINGLE_RESULT_BYTES or _too_deep(message, limits.NESTING + 1):
+        return False
+    with suppress(ValueError):
+        return fields(message).get("op") == Raw(b'"restore"')
+    return False
+
+
+def _too_deep(message: bytes, levels: int) -> bool:
     brackets = _STRINGS.sub(b"", message).translate(_ONE_KIND, _ALL_BUT_BRACKETS)
-    for _ in range(limits.NESTING):
+    for _ in range(levels):
         brackets = brackets.replace(b"[]", b"")  # strips the innermost level
-    return b"[]" in brackets or brackets.count(b"[") > limits.NESTING
+    return b"[]" in brackets or brackets.count(b"[") > levels
 
 
 def decode(decoder: msgspec.json.Decoder[T], message: bytes) -> T:

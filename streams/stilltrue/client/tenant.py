@@ -3,6 +3,7 @@
 from .cache.lookup import CacheMethods
 from .episodes import AsyncEpisodes, AsyncQuestions
 from .ledger import AsyncLedger
+from .reading.export import ExportMethods
 from .reading.facts import FactMethods
 from .records import RecordMethods
 from .session import Session, TenantSession
@@ -10,7 +11,7 @@ from .sources import AsyncSource, Kind
 from .types import Id
 
 
-class AsyncTenant(RecordMethods, FactMethods, CacheMethods):
+class AsyncTenant(RecordMethods, FactMethods, ExportMethods, CacheMethods):
     """One user's, agent's or customer's memory. Get one from the client's `tenant` method.
 
     Nothing crosses from one tenant to another. `name` is the tenant's name, and `fact_key` says

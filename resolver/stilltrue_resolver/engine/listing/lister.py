@@ -6,6 +6,7 @@ asked for, each as it stands when its own page is read.
 """
 
 from collections.abc import Sequence
+from math import inf
 from secrets import randbits
 from time import monotonic
 
@@ -67,7 +68,7 @@ class _Page:
         self.is_last = False
         self._listing = listing
         self._limit: int = listing.message.limit
-        self._bytes = 0
+        self._bytes = self._terms = 0  # that it has taken, and dealt with
         self._slice = _FIRST_SLICE
         self._deadline = monotonic() + _PAGE_SECONDS
 
@@ -99,13 +100,12 @@ class _Page:
         self, terms: list[bytes], within: bytes | None
     ) -> tuple[list[bytes], list[Entry]]:
         """Return as many of the terms as a worker can read at once, and their entries."""
-        while terms[1:]:
+        while True:
             try:
-                with budget.limit(budget.BATCH_BYTES):
+                with budget.limit(budget.BATCH_BYTES if terms[1:] else inf):
                     return terms, await self._listing.entries(terms, within)
             except budget.OverBudget:
                 terms = terms[: max(1, len(terms) // budget.PARTS)]
-        return terms, await self._listing.entries(terms, within)
 
     def _add(self, entry: Entry) -> bool:
         """Move the cursor past an entry, unless the page has no room for it."""
@@ -115,12 +115,13 @@ class _Page:
                 return False
             self.entries.append(entry)
             self._bytes = size
+        self._terms += entry.within is None
         self.cursor.term, self.cursor.within = entry.term, entry.within
         return True
 
     def _resize_slice(self) -> None:
         """Read more at once each time, but not much more than the page has room for."""
-        count = len(self.entries)
-        fitting = results.ROOM * count // self._bytes if count else _LARGEST_SLICE
-        wanted = max(min(fitting, self._limit) - count + 1, self._slice // 2, 1)
-        self._slice = min(8 * self._slice, wanted if count else _LARGEST_SLICE, _LARGEST_SLICE)
+        self._slice = min(8 * self._slice, _LARGEST_SLICE)
+        if count := len(self.entries):
+            room = min(results.ROOM * count // self._bytes, self._limit) - count
+            self._slice = min(self._slice, max(room, 0) * self._terms // count + 1)

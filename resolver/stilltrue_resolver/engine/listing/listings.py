@@ -11,7 +11,7 @@ from ...clock import Clock
 from ...concurrency import gather_all
 from ...messages import reading_schemas as schemas
 from ...messages.requests import Request
-from ...rules.queries import listings
+from ...rules.queries import export, listings
 from ...rules.queries.listings import Entry, name_in, plain_term
 from ...state import row_names
 from ...state.transaction import Loading, Transaction
@@ -34,6 +34,7 @@ class Listing(ABC):
     """One request's listing. Unless a subclass says otherwise, its terms are a tenant's rows."""
 
     letters: tuple[bytes, ...] = ()  # with which the names of those rows start
+    term_of = staticmethod(plain_term)
 
     def __init__(self, store: Store, clock: Clock, fact_key: FactKey, request: Request) -> None:
         self.store, self.clock, self.fact_key = store, clock, fact_key
@@ -68,7 +69,7 @@ class Listing(ABC):
         """Yield the terms of the scanned tenants' rows."""
         for tenant in self.scanned:
             async for names in self.rows(tenant, self.letters):
-                yield list(map(plain_term, names))
+                yield list(map(self.term_of, names))
 
     @abstractmethod
     async def entries(self, terms: list[bytes], within: bytes | None) -> list[Entry]:
@@ -151,6 +152,29 @@ class Sources(Listing):
         return schemas.SourcePage(_encoded(entries), cursor)
 
 
+class Export(Listing):
+    """All that a tenant holds."""
+
+    letters = export.LETTERS
+    term_of = staticmethod(export.term_of)
+    _items = 2  # that are read of each term; it grows while the page has room
+
+    async def entries(self, terms: list[bytes], within: bytes | None) -> list[Entry]:
+        self._items = min(8 * self._items, max(16, _ROWS_AT_ONCE // len(terms)))
+        while True:
+            rule = partial(export.entries, terms=terms, after=within or b"", size=self._items)
+            try:
+                with budget.limit(budget.BATCH_BYTES if self._items > 1 else budget.left()):
+                    return await self.run(rule)
+            except budget.OverBudget:
+                if terms[1:]:  # the caller takes fewer
+                    raise
+                self._items = max(1, self._items // budget.PARTS)
+
+    def result(self, entries: list[Entry], cursor: str | None) -> Struct:
+        return schemas.ExportPage(_encoded(entries), cursor)
+
+
 class Tenants(Listing):
     """The tenants that hold any text or, with `include_erased`, any row."""
 
@@ -218,6 +242,7 @@ def _encoded(entries: list[Entry]) -> list[Any]:
 
 BY_MESSAGE: dict[type, type[Listing]] = {
     schemas.FactsMessage: Facts,
+    schemas.ExportMessage: Export,
     schemas.SourcesMessage: Sources,
     schemas.TenantsMessage: Tenants,
 }

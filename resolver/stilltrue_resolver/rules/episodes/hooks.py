@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from ...messages.episode_schemas import Inquiry
 from ...messages.schemas import CheckMessage
 from ...messages.writes import Note
 from ...state import episode_names, row_names
+from ...state.rows import Version
 from ...state.timelines import Copies
 from ...state.transaction import Loading, Transaction
 from . import (
@@ -27,7 +29,7 @@ from . import (
 from .indexing import subject_rows
 from .subjects import SUBJECTS
 
-__all__ = ["SUBJECTS", "answer", "on_note", "on_redaction", "on_write", "subject_rows"]
+__all__ = ["SUBJECTS", "answer", "notes_on", "on_note", "on_redaction", "on_write", "subject_rows"]
 
 _LISTS = {row_names.EPISODE: episode_names.EPISODES, row_names.QUESTION: episode_names.QUESTIONS}
 _NOTES_THAT_AFFECT_MATCHES = (
@@ -71,6 +73,9 @@ def on_note(tx: Transaction, note: Note) -> None:
     kind = note.slot[:1]
     if kind == episode_names.REUSED:
         reuses.add(tx, note.name, note.instant)
+    elif kind == episode_names.REUSES:
+        for hashed in decode(note.version.body or b""):
+            reuses.add_hashed(tx, note.name, hashed)
     elif notes.add(tx, note):
         if kind == episode_names.JUDGEMENT:
             question = note.slot[1:].split(row_names.SEP)[0]
@@ -92,6 +97,12 @@ def on_redaction(tx: Transaction, name: bytes) -> None:
         queues.add_subject(tx, name)  # a later edition may still have its text
     if subjects.wording(tx, name) is None:
         indexing.drop_matches(tx, name)
+
+
+def notes_on(tx: Transaction, subject: bytes) -> tuple[dict[bytes, Version], list[int]]:
+    """Return a subject's notes that may be shown, by slot, and the hashes of its reuses."""
+    is_connection = subject.startswith(row_names.CONNECTION)
+    return notes.visible(tx, subject, b""), reuses.hashes(tx, subject) if is_connection else []
 
 
 def answer(tx: Transaction, request: Inquiry | CheckMessage) -> Loading[Struct]:

@@ -21,9 +21,14 @@ _decode = msgspec.msgpack.Decoder(list[int]).decode
 
 def add(tx: Transaction, connection: bytes, instant: Instant) -> None:
     """Record that a connection was reused at an instant."""
-    lowest = _lowest(tx, connection)
     # Hashing the name too keeps the errors of different connections independent.
-    hashed = int.from_bytes(digest(connection + row_names.pack(instant))[:_HASH_BYTES])
+    hashed = digest(connection + row_names.pack(instant))[:_HASH_BYTES]
+    add_hashed(tx, connection, int.from_bytes(hashed))
+
+
+def add_hashed(tx: Transaction, connection: bytes, hashed: int) -> None:
+    """Record a reuse by its hash."""
+    lowest = hashes(tx, connection)
     index = bisect_left(lowest, hashed)
     if index <= limits.EXACT_REUSES and lowest[index : index + 1] != [hashed]:
         lowest.insert(index, hashed)
@@ -33,11 +38,12 @@ def add(tx: Transaction, connection: bytes, instant: Instant) -> None:
 
 def count(tx: Transaction, connection: bytes) -> int:
     """Return how often a connection was reused."""
-    lowest = _lowest(tx, connection)
+    lowest = hashes(tx, connection)
     if len(lowest) <= limits.EXACT_REUSES:
         return len(lowest)
     return max(len(lowest), (limits.EXACT_REUSES << 8 * _HASH_BYTES) // lowest[-1])
 
 
-def _lowest(tx: Transaction, connection: bytes) -> list[int]:
+def hashes(tx: Transaction, connection: bytes) -> list[int]:
+    """Return the hashes that are kept of a connection's reuses, in order."""
     return tx.row(episode_names.reuses(connection), _decode, list)

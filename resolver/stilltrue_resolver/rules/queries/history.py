@@ -51,13 +51,14 @@ def _version(tx: Transaction, row: bytes, instant: Instant, key: Key) -> bytes |
     if not copies or row not in (name, copies[0].fact):
         return None
     version = copies[0]
-    added: dict[str, Any] = {"standing": _standing(tx, name, version)}
+    added: dict[str, Any] = {"standing": standing_of(tx, name, version)}
     if added["standing"] == "retracted" and (first := retractions.first_over(tx, record, version)):
         added["retraction"] = _retraction(first, version)
     return _entry(key, version, text(tx, record, version), added)
 
 
-def _standing(tx: Transaction, name: bytes, version: Version) -> str:
+def standing_of(tx: Transaction, name: bytes, version: Version) -> str:
+    """Return whether a record's version is current and, if it is not, why."""
     if reason := facts.end_reason(tx, name, version, FOREVER):
         return reason
     if not facts.has_begun(tx, version, FOREVER):

@@ -1,15 +1,15 @@
 """Fetches the lines of an export, and stores them again."""
 
 from collections.abc import AsyncIterator, Iterable
-from uuid import uuid4
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import asdict
 
-from stilltrue_resolver import EVERY_TENANT, Json, limits, restores, results, wall_clock
+from stilltrue_resolver import EVERY_TENANT, Json, limits, restores, wall_clock
 
-from ...errors import InvalidMessage, StillTrueError
-from ..encoding import ERRORS, decode, encode, id_text, refusals
+from ...errors import InvalidMessage
+from ..encoding import decode, encode, id_text, refusals
 from ..session import Session, TenantMethods, TenantSession
 from ..transport.base import Envelope
 from ..types import Id
@@ -25,6 +25,9 @@ class _Page(Struct):
     error: Json | None = None
 
 
+_decode_page = msgspec.json.Decoder(_Page).decode
+
+
 class ExportMethods(TenantMethods):
     """The method of `AsyncTenant` that hands over its data."""
 
@@ -36,7 +39,9 @@ class ExportMethods(TenantMethods):
         is left out. The client's `restore` stores the lines again, anywhere.
         """
         session = self._session
-        return [decode(line) async for page in pages(session.shared, session.tenant) for line in page]
+        return [
+            decode(line) async for page in pages(session.shared, session.tenant) for line in page
+        ]
 
 
 async def all_tenants(session: Session) -> AsyncIterator[list[str]]:
@@ -44,7 +49,9 @@ async def all_tenants(session: Session) -> AsyncIterator[list[str]]:
     yield [EVERY_TENANT]
     everyone, cursor = TenantSession(session, EVERY_TENANT), None
     while True:
-        page = await everyone.ask(op="tenants", include_erased=True, limit=limits.ITEMS, cursor=cursor)
+        page = await everyone.ask(
+            op="tenants", include_erased=True, limit=limits.ITEMS, cursor=cursor
+        )
         yield page["tenants"]
         if (cursor := page["cursor"]) is None:
             return
@@ -55,9 +62,9 @@ async def pages(session: Session, tenant: Id) -> AsyncIterator[list[bytes]]:
     cursor = None
     while True:
         request = {"op": "export", "limit": limits.ITEMS, "cursor": cursor}
-        page = msgspec.json.decode(await session.ask_encoded(tenant, request), type=_Page)
-        yield list(map(bytes, page.lines))
-        if (cursor := page.cursor) is None:
+        page = await session.ask(tenant, request, lambda result: asdict(_decode_page(result)))
+        yield list(map(bytes, page["lines"]))
+        if (cursor := page["cursor"]) is None:
             return
 
 
@@ -87,7 +94,7 @@ class Restorer:
         parser = self._session.parser
         with refusals():
             write = parser.write(line, wall_clock(), 0)
-            restored = restores.decode(line)
+            restored = restores.decode(line)  # which refuses an ordinary write
         if self._tenant not in (None, write.tenant):
             raise InvalidMessage(f"It is of the tenant {write.tenant!r}, not {self._tenant!r}.")
         lines = [line, *map(encode, restores.for_fact_key(restored, write))]
@@ -98,8 +105,7 @@ class Restorer:
 
     async def flush(self) -> None:
         """Send the lines that have been added."""
-        if self._batch:
-            await self._session.transport.send(self._batch)
+        await self._session.send(self._batch)
         self.sent += self._lines
         self._batch, self._lines, self._bytes = [], 0, 0
 
