@@ -29,6 +29,10 @@ def _compare_result(result, expect):
         if field == "memories":
             promoted = expect.get("promoted", result.get("promoted", []))
             _compare_memories(got, want, {name(id_) for id_ in promoted})
+        elif field == "records":
+            _same(field, list(map(_stored, got)), list(map(_stored, want)))
+        elif field == "record":
+            _same(field, got and _stored(got), want and _stored(want))
         elif field == "connections":
             _compare_connections(got, want)
         elif field in UNORDERED:

@@ -37,3 +37,12 @@ def requests(rng, tenant, history, count=30):
         {"request_id": f"r-{batch}-{number}", "tenant": tenant, **deepcopy(request)}
         for number, request in enumerate(asked)
     ]
+
+
+def readings(rng, tenant, history, count=12):
+    """Varied `get` and `facts` requests."""
+    dates = [parse(*message).date for message in history]
+    return [
+        {"request_id": f"reading-{number}", "tenant": tenant, **questions.reading(rng, dates)}
+        for number in range(count)
+    ]

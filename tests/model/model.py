@@ -3,6 +3,7 @@
 from contextlib import suppress
 from copy import deepcopy
 
+from tests.model import reading
 from tests.model.connections import Connections, identity
 from tests.model.messages import distinct, parse, select, winners
 from tests.model.recall import recall
@@ -29,7 +30,7 @@ class Model:
             self.redacted |= set(map(identity, self.connections(tenant, now).erased_puts))
 
     def answer(self, request, now):
-        """The result of a recall or a check. An error has no code: the contract fixes few."""
+        """The result of a request. An error has no code: the contract fixes few."""
         result = {"request_id": request["request_id"], "tenant": request["tenant"]}
         try:
             return result | {"status": "ok"} | deepcopy(self._answer(request, now))
@@ -45,6 +46,8 @@ class Model:
             else:
                 ids = connections.stored_for(request["receiving_use"], request.get("conditions"))
             return {"connections": [connections.check(id_) for id_ in ids]}
+        if request.get("op") in ("get", "facts"):
+            return reading.answer(self.table(tenant, now, instant(request.get("as_of"))), request)
         if request.get("op", "recall") != "recall":
             raise NotImplementedError(f"the model does not answer {request['op']!r}")
         candidates, as_of = request["candidates"], instant(request.get("as_of"))

@@ -67,6 +67,20 @@ def _candidate(rng, puts, dates, sources):
     return candidate
 
 
+def reading(rng, dates):
+    """A lookup of one fact, or a list of those under a prefix."""
+    fact = rng.choice(FACTS)
+    request = rng.choice(
+        [
+            {"op": "get", "fact_id": spell_fact(rng, fact)},
+            {"op": "facts", "prefix": str(fact)[: rng.choice([0, 0, 1, 3])], "limit": 3},
+        ]
+    )
+    if rng.random() < 0.4:
+        request["as_of"] = spell_instant(rng, rng.choice(dates) + rng.choice([0, 0, -1, DAY]))
+    return request
+
+
 def check(rng, ids):
     if rng.random() < 0.6:
         asked = rng.choices([*ids, "ghost"], k=rng.randint(1, 5))

@@ -1,16 +1,17 @@
 """The client for asyncio programs."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from stilltrue_resolver import EVERY_TENANT, MemoryStore, Notice
+from stilltrue_resolver import EVERY_TENANT, Json, MemoryStore, Notice
 
 from ..settings import Settings
 from . import address as addresses
 from .encoding import refusals
 from .handlers.registration import HandlerMethods
+from .reading import export
 from .session import Session, TenantSession
 from .sources import AsyncSource, Kind
 from .tenant import AsyncTenant
@@ -75,6 +76,18 @@ class AsyncStillTrue(HandlerMethods):
         everyone = TenantSession(self.session, EVERY_TENANT)
         page = await everyone.ask_pages("tenants", limit, op="tenants", prefix=prefix)
         return list(page["tenants"])
+
+    async def restore(
+        self, lines: Iterable[Json | str | bytes], *, tenant: Id | None = None
+    ) -> int:
+        """Store the lines of an export, and return how many there were.
+
+        `lines` is what a tenant's `export` returned, or an open file from `stilltrue export`.
+        What is already stored stays, what was erased stays erased, and running it again changes
+        nothing. With `tenant`, only that tenant's lines are accepted. Raises `InvalidMessage` at
+        the first line that is refused; those before it are stored.
+        """
+        return await export.restore(self.session, lines, tenant)
 
     async def notices(self, *, from_start: bool = False) -> AsyncGenerator[Notice, None]:
         """Yield every tenant's notices as they arrive, without end.

@@ -147,6 +147,7 @@ class Tenant:
     recall = _blocking(AsyncTenant.recall)
     get = _blocking(AsyncTenant.get)
     facts = _blocking(AsyncTenant.facts)
+    export = _blocking(AsyncTenant.export)
     history = _blocking(AsyncTenant.history)
     delete = _blocking(AsyncTenant.delete)
     delete_all = _blocking(AsyncTenant.delete_all)
@@ -247,6 +248,7 @@ class StillTrue(HandlerMethods):
         return Source(self._inner.source(id, kind))
 
     tenants = _blocking(AsyncStillTrue.tenants)
+    restore = _blocking(AsyncStillTrue.restore)
 
     def notices(self, *, from_start: bool = False) -> Generator[Notice, None, None]:
         notices: Any = self._inner.notices(from_start=from_start)

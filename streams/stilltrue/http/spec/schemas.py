@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from stilltrue_resolver import Json, Notice, limits, requests, schemas
+from stilltrue_resolver import Json, Notice, limits, requests, restores, schemas
 from stilltrue_resolver import episode_schemas as episodes
 
 from .. import shapes
@@ -50,6 +50,7 @@ INPUTS = {
     "writes": [
         Variant("Record", schemas.RecordMessage, kept=("content",), refused="fact_id"),
         Variant("RecordEnding", schemas.EndingMessage, ("delete", "retract", "erase"), _TOMBSTONE),
+        Variant("Restore", restores.RestoreMessage, ("restore",), ("tenant",)),
     ],
     "connections": [
         Variant(
