@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     ledger,
     operating,
     questions,
+    reading,
     records,
     serving,
 )

@@ -92,7 +92,7 @@ def print_recall(result: Recall) -> None:
             return f"replaces {', '.join(older)}"
         return "never written" if id in result.untracked else "current"
 
-    rows = [(m["id"], m.get("content"), _date(m), note(m["id"])) for m in result.memories]
+    rows = [(m["id"], m.get("content"), date_of(m), note(m["id"])) for m in result.memories]
     rows += [(hit["id"], None, None, f"withheld: {hit['reason']}") for hit in result.withheld]
     output.print_table(("id", "content", "dated", "note"), rows, "No hits.")
 
@@ -116,7 +116,7 @@ def history(
         output.print_json(versions)
         return
     text = "contribution" if connection else "content"
-    rows = ((_date(v), v["id"], v.get(text), _standing(v)) for v in versions)
+    rows = ((date_of(v), v["id"], v.get(text), _standing(v)) for v in versions)
     output.print_table(("dated", "id", text, "standing"), rows, "Nothing was written there.")
 
 
@@ -208,7 +208,8 @@ def _require_one_of(flags: dict[str, Any]) -> None:
         raise InvalidMessage(f"Give exactly one of {', '.join(flags)}.")
 
 
-def _date(record: Json) -> Any:
+def date_of(record: Json) -> Any:
+    """Return the date by which a record ranks, as it was written."""
     return record.get("valid_from") or record.get(times.date_field(record))
 
 

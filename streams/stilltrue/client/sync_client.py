@@ -25,7 +25,7 @@ from .ledger import AsyncLedger
 from .session import Session
 from .sources import AsyncSource, Kind
 from .tenant import AsyncTenant
-from .transport.thread import ThreadTransport, TransportThread, finish
+from .transport.thread import ThreadTransport, TransportThread, finish, iterate
 from .types import CachedAnswer, FactHook, Id
 from .use import AsyncUse
 
@@ -251,12 +251,7 @@ class StillTrue(HandlerMethods):
     restore = _blocking(AsyncStillTrue.restore)
 
     def notices(self, *, from_start: bool = False) -> Generator[Notice, None, None]:
-        notices: Any = self._inner.notices(from_start=from_start)
-        try:
-            while True:
-                yield finish(anext(notices))
-        finally:
-            finish(notices.aclose())
+        return iterate(self._inner.notices(from_start=from_start))
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         """Run the registered handlers until Ctrl-C, or until `until()` returns true.

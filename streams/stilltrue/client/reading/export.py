@@ -1,20 +1,26 @@
 """Fetches the lines of an export, and stores them again."""
 
-from collections.abc import AsyncIterator, Iterable
+import asyncio
+import re
+from codecs import BOM_UTF8
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import asdict
 
-from stilltrue_resolver import EVERY_TENANT, Json, limits, restores, wall_clock
+from stilltrue_resolver import EVERY_TENANT, Json, batched, limits, restores, wall_clock
 
 from ...errors import InvalidMessage
 from ..encoding import decode, encode, id_text, refusals
-from ..session import Session, TenantMethods, TenantSession
-from ..transport.base import Envelope
+from ..session import Session, TenantMethods
+from ..transport.base import Envelope, Transport
 from ..types import Id
 
 _BATCH_BYTES = 2_000_000
+_TENANTS_AT_ONCE = 16
+_FIRST_LINE = re.compile(rb'(\xef\xbb\xbf)?\s*\{ ?"op": ?"restore"').match
 
 
 class _Page(Struct):
@@ -38,42 +44,54 @@ class ExportMethods(TenantMethods):
         for each delete, retraction and erase. A line's `message` is what was written. Erased text
         is left out. The client's `restore` stores the lines again, anywhere.
         """
-        session = self._session
-        return [
-            decode(line) async for page in pages(session.shared, session.tenant) for line in page
-        ]
+        exported = pages(self._session.shared, [self._session.tenant])
+        return [decode(line) async for _, lines in exported for line in lines]
 
 
-async def all_tenants(session: Session) -> AsyncIterator[list[str]]:
+async def pages(
+    session: Session, tenants: Sequence[Id] | None
+) -> AsyncGenerator[tuple[Id, list[bytes]], None]:
+    """Yield these tenants' lines a page at a time, or with None those of a whole backup."""
+    if tenants is None:
+        async for names in _backed_up(session):
+            async for page in pages(session, names):
+                yield page
+        return
+    for some in batched(list(dict.fromkeys(tenants)), _TENANTS_AT_ONCE):
+        first_pages = await session.on_event_loop(partial(_first_pages, session, some))
+        for tenant, result in zip(some, first_pages, strict=True):
+            yield tenant, list(map(bytes, result["lines"]))
+            while result["cursor"] is not None:
+                result = await _ask(session, tenant, result["cursor"])
+                yield tenant, list(map(bytes, result["lines"]))
+
+
+def is_export(start: bytes) -> bool:
+    """Return whether a file that starts with these bytes is an export."""
+    return bool(_FIRST_LINE(start))
+
+
+async def _backed_up(session: Session) -> AsyncIterator[list[str]]:
     """Yield pages of the tenants that a backup needs: `*`, and even those that were erased."""
     yield [EVERY_TENANT]
-    everyone, cursor = TenantSession(session, EVERY_TENANT), None
+    request: Json = {"op": "tenants", "include_erased": True, "limit": limits.ITEMS}
     while True:
-        page = await everyone.ask(
-            op="tenants", include_erased=True, limit=limits.ITEMS, cursor=cursor
-        )
+        page = await session.ask(EVERY_TENANT, request)
         yield page["tenants"]
-        if (cursor := page["cursor"]) is None:
+        if page["cursor"] is None:
             return
+        request["cursor"] = page["cursor"]
 
 
-async def pages(session: Session, tenant: Id) -> AsyncIterator[list[bytes]]:
-    """Yield a tenant's lines, a page at a time."""
-    cursor = None
-    while True:
-        request = {"op": "export", "limit": limits.ITEMS, "cursor": cursor}
-        page = await session.ask(tenant, request, lambda result: asdict(_decode_page(result)))
-        yield list(map(bytes, page["lines"]))
-        if (cursor := page["cursor"]) is None:
-            return
+async def _first_pages(session: Session, tenants: list[Id], transport: Transport) -> list[Json]:
+    """Ask for several tenants' first pages at once, since most tenants have no second."""
+    session = session.with_transport(transport)
+    return await asyncio.gather(*(_ask(session, tenant, None) for tenant in tenants))
 
 
-def is_export_line(line: bytes | str) -> bool:
-    """Return whether this line of a file is one of an export."""
-    try:
-        return msgspec.json.decode(line, type=dict[str, Raw]).get("op") == Raw(b'"restore"')
-    except (ValueError, RecursionError):
-        return False
+async def _ask(session: Session, tenant: Id, cursor: str | None) -> Json:
+    request = {"op": "export", "limit": limits.ITEMS, "cursor": cursor}
+    return await session.ask(tenant, request, lambda result: asdict(_decode_page(result)))
 
 
 class Restorer:
@@ -82,7 +100,10 @@ class Restorer:
     With `tenant`, it refuses any other tenant's line, and a shared source's.
     """
 
-    def __init__(self, session: Session, tenant: Id | None = None) -> None:
+    def __init__(
+        self, session: Session, tenant: Id | None = None, *, dry_run: bool = False
+    ) -> None:
+        self._dry_run = dry_run
         self.sent = 0  # lines
         self._session = session
         self._tenant = None if tenant is None else id_text(tenant)
@@ -91,7 +112,7 @@ class Restorer:
 
     async def add(self, line: bytes) -> None:
         """Send a line, now or with a later one. Raises `InvalidMessage` if it is refused."""
-        parser = self._session.parser
+        parser, line = self._session.parser, line.removeprefix(BOM_UTF8).strip()
         with refusals():
             write = parser.write(line, wall_clock(), 0)
             restored = restores.decode(line)  # which refuses an ordinary write
@@ -105,7 +126,8 @@ class Restorer:
 
     async def flush(self) -> None:
         """Send the lines that have been added."""
-        await self._session.send(self._batch)
+        if not self._dry_run:
+            await self._session.send(self._batch)
         self.sent += self._lines
         self._batch, self._lines, self._bytes = [], 0, 0
 
@@ -115,9 +137,9 @@ async def restore(session: Session, lines: Iterable[Json | str | bytes], tenant:
     restorer = Restorer(session, tenant)
     for number, line in enumerate(lines, 1):
         encoded = line.encode() if isinstance(line, str) else line
-        encoded = encoded.strip() if isinstance(encoded, bytes) else encode(encoded)
+        encoded = encoded if isinstance(encoded, bytes) else encode(encoded)
         try:
-            if encoded:
+            if encoded.strip():
                 await restorer.add(encoded)
         except InvalidMessage as error:
             await restorer.flush()

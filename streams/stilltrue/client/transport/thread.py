@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
@@ -170,3 +170,14 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise TypeError("The blocking client cannot await; use AsyncStillTrue.")
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """Do for an async generator what `finish` does for a coroutine."""
+    steps: Any = items
+    try:
+        with suppress(StopAsyncIteration):
+            while True:
+                yield finish(anext(steps))
+    finally:
+        finish(steps.aclose())
