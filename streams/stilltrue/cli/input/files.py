@@ -11,6 +11,7 @@ import msgspec
 
 from stilltrue_resolver import Json, Refused
 
+from ...client.reading.export import is_export
 from ...errors import BadSettings, InvalidMessage
 from . import delimited, json_rows
 from .rows import Row
@@ -52,6 +53,10 @@ class InputFile:
                 yield from json_rows.rows(self.text())
         except UnicodeError as error:
             raise InvalidMessage(f"The file is not {self._encoding} text: {error}.") from None
+
+    def as_export(self) -> IO[bytes] | None:
+        """Return the file if `stilltrue export` wrote it."""
+        return self._bytes if is_export(self._bytes.peek(_SAMPLE)) else None
 
     def text(self) -> IO[str]:
         """Return the file as text. Bytes that are not text are kept, to refuse only their row."""

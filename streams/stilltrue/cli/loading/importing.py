@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from ...client.adapters.fields import Fields
 from ...client.sync_client import StillTrue
-from .. import output
+from .. import output, reading
 from ..app import AsJson, command
 from ..input.dates import DateReader
 from ..input.files import InputFile
@@ -67,7 +67,7 @@ def import_(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Store the records in a file. A bad row is named by its line, and the rest are stored."""
+    """Store a file's records, or an export. A bad row is named, and the rest are stored."""
     fields = Fields(
         tenant=tenant_field,
         id=id_field or "",
@@ -80,6 +80,9 @@ def import_(
     )
     with output.warnings_shown(), _progress(file, hide=dry_run) as tracked:
         opened = InputFile(tracked, str(getattr(file, "name", "")), encoding)
+        if export := opened.as_export():
+            reading.restore(st, export, tenant, dry_run=dry_run, as_json=as_json)
+            return
         mapper = RowMapper(
             fact_key=st.session.parser.fact_key,
             fields=fields,
