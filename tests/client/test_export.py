@@ -65,7 +65,7 @@ def test_under_another_fact_key_records_regroup_and_what_ended_stays_ended():
 def test_a_restore_for_one_tenant_refuses_the_lines_of_another():
     with StillTrue("memory://") as old, StillTrue("memory://") as new:
         old.tenant("bob").remember("Bob's")
-        with pytest.raises(InvalidMessage, match="Line 1 .* of the tenant 'bob', not 'alice'"):
+        with pytest.raises(InvalidMessage, match=r"Line 1 .* of the tenant 'bob', not 'alice'"):
             new.restore(old.tenant("bob").export(), tenant="alice")
         assert new.tenants() == []
 

@@ -52,7 +52,9 @@ async def test_tenants_are_paged_in_order_without_the_products_own(rig):
     expected = [f"user {number:02}" for number in range(30)]
     for name in [PROBE_TENANT, *expected]:
         await rig.put("writes", put("plan"), tenant=name)
-    await rig.put("changes", {"kind": "model", "id": 1, "version": 1, "changed_at": "2026-01-01"}, tenant="*")
+    await rig.put(
+        "changes", {"kind": "model", "id": 1, "version": 1, "changed_at": "2026-01-01"}, tenant="*"
+    )
     assert await listed(rig, "tenants", {"op": "tenants", "tenant": "*", "limit": 7}) == expected
 
 

@@ -7,8 +7,10 @@ import pytest
 
 from stilltrue_resolver.engine.engine import FORMAT
 from stilltrue_resolver.errors import Unusable
+from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.store.redis.store import RedisStore
 from tests.formats.keep import FOLDER, PREFIX
+from tests.support import exports
 from tests.support.messages import record
 from tests.support.rig import Rig
 
@@ -60,6 +62,19 @@ async def test_kept_data_gives_its_answers_finishes_its_work_and_takes_more(rig,
     assert [(one["request_id"], one["records"]) for one in rig.sent["results"]] == [
         ("owed", ["gone"])
     ]
+
+
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.name)
+async def test_kept_data_is_listed_and_exported_whole(rig, path):
+    answers, copy = await restore(rig, path), Rig(MemoryStore())
+    tenants = await exports.listed(rig, "tenants", {"op": "tenants", "tenant": "*"})
+    await exports.restore(copy, await exports.export(rig, "*", *tenants))
+    for each in (rig, copy):
+        await each.drain()
+    records = await exports.listed(rig, "records", {"op": "facts"})
+    assert records and records == await exports.listed(copy, "records", {"op": "facts"})
+    for request, _ in answers:
+        assert await copy.ask(request) == await rig.ask(request)
 
 
 async def test_a_later_format_is_refused_by_name(rig):

@@ -15,7 +15,7 @@ async def test_a_token_neither_exports_nor_restores_another_tenant(api, ann, ten
     await api.send("writes", record(tenant))
     (line,) = (await api.send("recalls", {"op": "export", "tenant": tenant}))["lines"]
     for other in (tenant, "*"):
-        reply = await ann.post("/v1/recalls", {"op": "export", "tenant": other})
+        reply = await ann.post("recalls", {"op": "export", "tenant": other})
         assert reply.error == (403, "forbidden")
-    assert (await ann.post("/v1/writes", line)).error == (403, "forbidden")
-    assert (await ann.post("/v1/writes", line | {"tenant": "ann"})).error == (400, "invalid")
+    assert (await ann.post("writes", line)).error == (403, "forbidden")
+    assert (await ann.post("writes", line | {"tenant": "ann"})).error == (400, "invalid")

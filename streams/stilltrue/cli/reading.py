@@ -47,7 +47,7 @@ def get(
 def facts(
     st: StillTrue,
     tenant: TenantName,
-    prefix: Annotated[
+    start: Annotated[
         list[str] | None, typer.Argument(help="Only facts that start with this, part by part.")
     ] = None,
     as_of: AsOf = None,
@@ -55,7 +55,7 @@ def facts(
     as_json: AsJson = False,
 ) -> None:
     """List the current record of each fact."""
-    records = st.tenant(tenant).facts(fact_value(st, prefix), as_of=as_of, limit=limit)
+    records = st.tenant(tenant).facts(fact_value(st, start), as_of=as_of, limit=limit)
     if as_json:
         output.print_json(records)
         return
@@ -67,12 +67,12 @@ def facts(
 @command(_PANEL)
 def tenants(
     st: StillTrue,
-    prefix: Annotated[str, typer.Argument(help="Only those that start with this.")] = "",
+    start: Annotated[str, typer.Argument(help="Only those that start with this.")] = "",
     limit: Limit = None,
     as_json: AsJson = False,
 ) -> None:
     """List the tenants that hold something, one on each line."""
-    names = st.tenants(prefix, limit=limit)
+    names = st.tenants(start, limit=limit)
     if as_json:
         output.print_json(names)
     else:

@@ -66,7 +66,7 @@ class AsyncSource:
         or of dicts that `fields` describes. Each becomes a part. `summary` and `at` are as for
         `publish`. Raises `InvalidMessage` if a chunk has no text.
         """
-        document = Chunks(chunks, fields, self._session.fact_key, _hash)
+        document = Chunks(chunks, fields, self._session.fact_key, part_hash)
         edition = await self.publish(document.version, parts=document.parts, summary=summary, at=at)
         return document.stamped(self._identity, edition, or_now(at))
 
@@ -110,8 +110,8 @@ class AsyncSource:
         """
         if version is None and parts is None:
             raise InvalidMessage("An edition needs a `version`, or `parts` to derive one from.")
-        hashes = None if parts is None else {name: _hash(part) for name, part in parts.items()}
-        label = _hash(hashes) if version is None else version
+        hashes = None if parts is None else {name: part_hash(part) for name, part in parts.items()}
+        label = part_hash(hashes) if version is None else version
         return self._identity | without_none(version=label, parts=hashes)
 
     async def _published_kinds(self) -> list[str]:
@@ -135,5 +135,6 @@ def _as_edition(change: Json) -> Edition:
     return Edition(change["kind"], change["id"], change["version"], change.get("parts") or {})
 
 
-def _hash(part: Any) -> str:
+def part_hash(part: Any) -> str:
+    """Return the hash that stands for a part's text in an edition."""
     return sha256(part if isinstance(part, bytes) else canonical(encode(part))).hexdigest()[:16]

@@ -12,7 +12,7 @@ from ..client.adapters.chunks import Chunks
 from ..client.adapters.fields import instant
 from ..client.encoding import now
 from ..client.session import Session, TenantSession
-from ..client.sources import _hash as part_hash
+from ..client.sources import part_hash
 from ..client.types import Edition
 from .contents import Stamp
 

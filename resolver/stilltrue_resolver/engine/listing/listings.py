@@ -157,10 +157,10 @@ class Export(Listing):
 
     letters = export.LETTERS
     term_of = staticmethod(export.term_of)
-    _items = 2  # that are read of each term; it grows while the page has room
+    _items = 1  # that are read of each term; it grows while the page has room
 
     async def entries(self, terms: list[bytes], within: bytes | None) -> list[Entry]:
-        self._items = min(8 * self._items, max(16, _ROWS_AT_ONCE // len(terms)))
+        self._items = min(4 * self._items, max(16, _ROWS_AT_ONCE // len(terms)))
         while True:
             rule = partial(export.entries, terms=terms, after=within or b"", size=self._items)
             try:
