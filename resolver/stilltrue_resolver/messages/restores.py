@@ -63,6 +63,7 @@ class RestoredEnding(Struct, forbid_unknown_fields=True, omit_defaults=True):
     position: Position = 0
     up_to_now: bool = False
     request_hash: Hash | None = None
+    date_only: bool = False  # a delete that covers nothing dated later, whenever that was sent
     version: Time | None = None
     grounds: Raw = ABSENT
 
@@ -192,9 +193,10 @@ def _ending(
 ) -> TombstoneWrite:
     if ending.op not in _ENDINGS.get(line.kind, ()):
         raise Refused(f"`{ending.op}` cannot end the `kind` {line.kind}.")
-    # Where the broker time is not known, a tombstone goes by its date alone.
     sent = FOREVER if ending.sent_at is None else _sent(ending.sent_at, arrived)
     at = fields.instant_of(ending.at, "at", min(sent, arrived))
+    if ending.date_only and ending.op == "delete":
+        sent = NEVER
     up_to_now, request = ending.up_to_now and sent != FOREVER, ending.request_hash or ""
     erases, only = ending.op == "erase", times.optional(ending.version, "version")
     tombstone = Tombstone(erases, at, sent, ending.position, up_to_now, bytes.fromhex(request))

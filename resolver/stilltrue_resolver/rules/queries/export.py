@@ -121,7 +121,7 @@ def _tombstones(tx: Transaction, name: bytes, row: Timeline, after: bytes) -> It
         older = map(row_names.unpack, tx.walk(row_names.deletes(name), start))
         for at in chain(older, [row.deleted]):
             if all(delete.at != at for delete in deletes):
-                yield _OLD_DELETE + row_names.pack(at), Tombstone(False, at)
+                yield _OLD_DELETE + row_names.pack(at), Tombstone(False, at, NEVER)
     places = {
         _TOMBSTONE + row_names.pack(kept.at) + bytes([kept.erases]) + kept.request: kept
         for kept in (*deletes, *tombstones.erases(row))
@@ -219,6 +219,7 @@ def _ending(tombstone: Tombstone, unless_erase: Any) -> RestoredEnding:
         tombstone.position,
         tombstone.up_to_now,
         tombstone.request.hex() or None,
+        tombstone.sent == NEVER,
     )
 
 

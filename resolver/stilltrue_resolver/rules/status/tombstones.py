@@ -10,7 +10,7 @@ from ...state import row_names
 from ...state.rows import Fact, Retraction, Timeline, Tombstone, Version
 from ...state.transaction import Transaction
 from ...values import limits, times
-from ...values.times import FOREVER, Instant
+from ...values.times import FOREVER, NEVER, Instant
 
 PARTITION_SHIFT = 48  # a position is a partition's number, then this many bits of offset
 
@@ -64,6 +64,9 @@ def sent_until(tombstone: Tombstone) -> tuple[Instant, int]:
 
 def add(tx: Transaction, name: bytes, row: Timeline | Fact, new: Tombstone) -> bool:
     """Add a tombstone to its row, unless that has an earlier copy of it. Return whether it did."""
+    if new.sent == NEVER and not new.erases:  # a restored delete of which only the date is known
+        add_delete_date(tx, name, row, new.at)
+        return True
     same_op = [old for old in row.tombstones if old.erases == new.erases]
     if len(same_op) == _KEPT and new.at < min(old.at for old in same_op):
         new = replace(new, sent=FOREVER, up_to_now=False)  # it may repeat one that was dropped
