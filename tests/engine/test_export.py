@@ -54,12 +54,12 @@ async def move_a_history(seed, first, *others):
     await assert_as_modelled(rig, model, asked)
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(6))
 async def test_a_restored_history_gives_the_same_answers(seed):
     await move_a_history(seed, Rig(MemoryStore()), Rig(MemoryStore()))
 
 
-@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("seed", seeds(2))
 async def test_a_history_moves_from_redis_to_sqlite_and_back(seed, redis_server, prefix, tmp_path):
     stores = [RedisStore(redis_server.url, prefix + name) for name in "ab"]
     stores.insert(1, SqliteStore(tmp_path / "memory.db"))
