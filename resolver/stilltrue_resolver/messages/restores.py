@@ -65,7 +65,6 @@ class RestoredEnding(Struct, forbid_unknown_fields=True, omit_defaults=True):
     request_hash: Hash | None = None
     date_only: bool = False  # a delete that covers nothing dated later, whenever that was sent
     version: Time | None = None
-    grounds: Raw = ABSENT
 
 
 class RestoreMessage(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -93,6 +92,7 @@ class RestoreMessage(Struct, forbid_unknown_fields=True, omit_defaults=True):
     message: Raw = ABSENT
     removed: RemovedVersion | None = None
     ending: RestoredEnding | None = None
+    grounds: Raw = ABSENT  # of a retraction
     reuses: list[Annotated[int, Meta(ge=0, lt=2**48)]] | None = None
     sent_at: Time | None = None
     position: Position = 0
@@ -200,7 +200,7 @@ def _ending(
     up_to_now, request = ending.up_to_now and sent != FOREVER, ending.request_hash or ""
     erases, only = ending.op == "erase", times.optional(ending.version, "version")
     tombstone = Tombstone(erases, at, sent, ending.position, up_to_now, bytes.fromhex(request))
-    grounds = None if ending.grounds == ABSENT else bytes(ending.grounds)
+    grounds = None if line.grounds == ABSENT else bytes(line.grounds)
     return TombstoneWrite(tenant, _name(line), at, ending.op, tombstone, None, only, grounds)
 
 

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from msgspec import Raw
 
 from ...messages.restores import RemovedVersion, RestoredEnding, RestoreMessage
-from ...messages.schemas import ABSENT
 from ...state import losing_copies, retractions, row_names, timelines
 from ...state.rows import Retraction, Timeline, Tombstone, Version
 from ...state.transaction import Loading, Transaction
@@ -157,7 +156,7 @@ def _line(tx: Transaction, lineage: Lineage, name: bytes, item: _Item) -> Restor
         case Tombstone():
             line.ending = _ending(stored, "close" if name[:1] in hooks.SUBJECTS else "delete")
         case Retraction():
-            line.ending = _retraction(tx, name, row, stored)
+            _add_retraction(tx, line, name, stored)
         case list():
             line.reuses = stored
         case Version() if place.startswith(_NOTE):
@@ -223,19 +222,17 @@ def _ending(tombstone: Tombstone, unless_erase: Any) -> RestoredEnding:
     )
 
 
-def _retraction(tx: Transaction, name: bytes, row: Timeline, stored: Retraction) -> RestoredEnding:
+def _add_retraction(tx: Transaction, line: RestoreMessage, name: bytes, stored: Retraction) -> None:
+    """Add a retraction, without grounds that an erasure is about to remove."""
+    at, sent_at, version = _time(stored.at) or "", _time(stored.sent), _time(stored.version)
+    line.ending = RestoredEnding("retract", at, sent_at, stored.position, version=version)
+    row = tx.timeline(name)
     named = timelines.written_at(tx, name, row, stored.version) if stored.version else row.latest
     is_hidden = redaction.are_grounds_erased(tx, row, stored) or any(
         stored.covers(copy) and is_erased(tx, row, copy) for copy in named
     )
-    return RestoredEnding(
-        "retract",
-        _time(stored.at) or "",
-        _time(stored.sent),
-        stored.position,
-        version=_time(stored.version),
-        grounds=Raw(stored.grounds) if stored.grounds and not is_hidden else ABSENT,
-    )
+    if stored.grounds and not is_hidden:
+        line.grounds = Raw(stored.grounds)
 
 
 def _time(instant: Instant) -> str | None:
