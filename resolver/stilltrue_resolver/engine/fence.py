@@ -64,7 +64,8 @@ class Move:
 
     def __init__(self, fence: Fence, positions: Offsets, shards: Iterable[int]) -> None:
         self._fence = fence
-        self._positions = positions
+        self._to = positions
+        self._new: dict[int, Offsets] = {}  # by shard, as last put into its commit
         self.shards = set(shards)  # those that have yet to move
         self._earlier = {fence.last_moves[n] for n in self.shards & fence.last_moves.keys()}
         self._ended = asyncio.Event()
@@ -83,19 +84,19 @@ class Move:
 
     def commits(self) -> dict[int, Commit]:
         """Return a commit, as yet without groups, for each shard that has yet to move."""
-        return {shard: Commit([], self._expected_and_new(shard)) for shard in self.shards}
+        commits: dict[int, Commit] = {}
+        last: Offsets | None = None
+        for shard in self.shards:
+            if (offsets := self._fence.offsets[shard]) != last:  # they are nearly always alike
+                last, new = offsets, {p: max(to, offsets.get(p, 0)) for p, to in self._to.items()}
+                expected_and_new = {p: (offsets.get(p), to) for p, to in new.items()}
+            commits[shard], self._new[shard] = Commit([], expected_and_new), new
+        return commits
 
     def done(self, shard: int) -> None:
         """Record that a shard's offsets have moved."""
         self.shards.remove(shard)
-        moved = self._expected_and_new(shard)
-        self._fence.offsets[shard] |= {partition: new for partition, (_, new) in moved.items()}
-
-    def _expected_and_new(self, shard: int) -> dict[str, tuple[int | None, int]]:
-        offsets = self._fence.offsets[shard]
-        return {
-            p: (offsets.get(p), max(to, offsets.get(p, 0))) for p, to in self._positions.items()
-        }
+        self._fence.offsets[shard] |= self._new[shard]
 
 
 def includes(offsets: Offsets, end_offsets: Offsets) -> bool:

@@ -44,8 +44,9 @@ class RewindGuard:
         self, store: Store, commits: Mapping[int, Commit], now_ms: int
     ) -> dict[int, Outcome]:
         """Commit to the store. Raise `Fenced` if a shard has lost this guard's previous commit."""
+        token = token_bytes(8)
         guarded = {
-            shard: self._with_token(shard, commit)
+            shard: self._with_token(shard, commit, token)
             for shard, commit in commits.items()
             if commit.groups or shard in self._tokens
         }
@@ -55,15 +56,15 @@ class RewindGuard:
             raise Fenced
         return outcomes
 
-    def _with_token(self, shard: int, commit: Commit) -> Commit:
+    def _with_token(self, shard: int, commit: Commit, token: bytes) -> Commit:
         """Return the commit with a last group that checks the old token and writes a new one."""
         groups, expect = commit.groups, {}
         if shard in self._tokens:
             expect = {self._row: self._tokens[shard]}
             groups = [_with_check(group, Edit(BOOKKEEPING, expect)) for group in groups]
-        self._tokens[shard] = token_bytes(8)
-        token = Edit(BOOKKEEPING, expect, {self._row: self._tokens[shard]})
-        return replace(commit, groups=[*groups, Group([token])])
+        self._tokens[shard] = token
+        edit = Edit(BOOKKEEPING, expect, {self._row: token})
+        return Commit([*groups, Group([edit])], commit.fence)
 
 
 def _with_check(group: Group, check: Edit) -> Group:

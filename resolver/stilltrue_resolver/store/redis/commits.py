@@ -1,7 +1,7 @@
 """Turns a commit into calls of commit.lua, whose header describes the steps."""
 
 from collections.abc import Iterable, Sequence
-from secrets import token_hex
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -65,16 +65,13 @@ class _Steps:
             self.items += action, key, len(arguments), *arguments
 
 
-def calls(keys: ShardKeys, commit: Commit, now_ms: int) -> list[Call]:
+def calls(keys: ShardKeys, commit: Commit, now_ms: int, token: str) -> list[Call]:
     """Return the script calls that make one shard's commit.
 
     There is one, unless its keys do not fit a command. Several must be sent in one transaction.
+    `token` is random, and new for each commit.
     """
-    fence = [
-        (partition, "" if expected is None else str(expected), str(new))
-        for partition, (expected, new) in commit.fence.items()
-    ]
-    parts, token = _parts(keys, commit.groups), token_hex(8)
+    fence, parts = _fence(*commit.fence.items()), _parts(keys, commit.groups)
     calls = []
     for number, steps in enumerate(parts, 1):
         # One packed argument costs far less than thousands. Redis cannot unpack the `bin` type.
@@ -95,6 +92,14 @@ def parse(replies: Sequence[list[int] | None]) -> Outcome | None:
         outcome.fanouts += fanouts
         first += group_count
     return outcome
+
+
+@lru_cache(maxsize=4)  # the shards nearly always have the same offsets
+def _fence(*partitions: tuple[str, tuple[int | None, int]]) -> tuple[list[str], ...]:
+    """Return the partitions, their expected offsets, and each again with its new offset."""
+    names = [name for name, _ in partitions]
+    expected = ["" if old is None else str(old) for _, (old, _) in partitions]
+    return names, expected, [text for name, (_, new) in partitions for text in (name, str(new))]
 
 
 def _parts(keys: ShardKeys, groups: list[Group]) -> list[_Steps]:

@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Awaitable, Iterable, Mapping
 from itertools import islice
+from secrets import token_hex
 from typing import Any
 
 from msgspec import msgpack
@@ -68,7 +69,8 @@ class RedisStore:
 
     async def commit(self, by_shard: Mapping[int, Commit], now_ms: int) -> dict[int, Outcome]:
         """Commit each shard with commit.lua."""
-        calls = {n: commits.calls(self._keys[n], by_shard[n], now_ms) for n in by_shard}
+        token = token_hex(8)
+        calls = {n: commits.calls(self._keys[n], by_shard[n], now_ms, token) for n in by_shard}
         replies = await self._run_atomically(calls)
         outcomes: dict[int, Any] = {shard: commits.parse(replies[shard]) for shard in replies}
         if None in outcomes.values():

@@ -3,7 +3,7 @@
 --
 -- KEYS     the shard's offsets, jobs and bookkeeping; then every key that a step names
 -- ARGV[1]  MessagePack: [fence, steps, now in ms, a random token, part, parts]
---            fence   [[partition, expected offset or "", new offset], …]
+--            fence   [partitions, their expected offsets or "", [partition, new offset, …]]
 --            steps   one flat list; each step is an action, a key, a count and so many items
 --                      GROUP             begins a group, whose EXPECT steps come first
 --                      EXPECT, WRITE     a tenant's rows; a name and a value for each row
@@ -74,8 +74,12 @@ local function set_watchers(rows, first, last, adding)
   end
 end
 
-for _, partition in ipairs(fence) do
-  if (call("HGET", OFFSETS, partition[1]) or "") ~= partition[2] then return false end
+local partitions, expected_offsets, new_offsets = unpack(fence)
+for first = 1, #partitions, CHUNK do
+  local stored = call("HMGET", OFFSETS, unpack(partitions, first, min(first + CHUNK - 1, #partitions)))
+  for n, offset in ipairs(stored) do
+    if (offset or "") ~= expected_offsets[first + n - 1] then return false end
+  end
 end
 
 local last, is_refused = 0, false
@@ -107,8 +111,6 @@ end
 if all_written and part < parts then
   call("HSET", BOOKKEEPING, PARTS_WRITTEN, token .. part)
 elseif all_written then
-  for _, partition in ipairs(fence) do
-    if partition[3] ~= partition[2] then call("HSET", OFFSETS, partition[1], partition[3]) end
-  end
+  on_all("HSET", OFFSETS, new_offsets, 1, #new_offsets)
 end
 return outcome
