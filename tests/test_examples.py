@@ -19,7 +19,7 @@ Forgot 3 records and 1 answer.
     "shared_manual.py": """\
 acme: Refunds are given for 30 days.
 globex: Support opens at nine.
-Redone for acme, as refunds changed.
+Redone for acme, as manual/refunds.md changed.
 acme: Refunds are given for 14 days.
 globex: Support opens at nine.
 """,

@@ -17,10 +17,10 @@ CSV = (
 )
 WIDE = "--tenant-field", "user", "--fact-columns", "plan,city", "--time-field", "changed"
 FACTS = [
-    ("007", "plan", "pro", "2026-01-05T09:30:00"),
-    ("007", "city", "Zürich, CH", "2026-01-05T09:30:00"),
-    ("8", "plan", "free", "2026-02-13"),
-    ("8", "city", "Köln", "2026-02-13"),
+    ("007", "plan", "pro", "2026-01-05T09:30:00Z"),
+    ("007", "city", "Zürich, CH", "2026-01-05T09:30:00Z"),
+    ("8", "plan", "free", "2026-02-13T00:00:00Z"),
+    ("8", "city", "Köln", "2026-02-13T00:00:00Z"),
 ]
 SHEET = [
     ["User", "Plan", "City", "Email", "Changed"],
@@ -148,8 +148,9 @@ def test_a_format_and_a_zone_settle_dates(dry_run):
 
 def test_only_the_columns_asked_for_are_kept(dry_run):
     options = "-t", "a", "--content-field", "text", "--data-field", "lang"
-    row = {"id": "1", "text": "Hi", "lang": "en", "password": "x", "updated_at": "2026-01-01"}
-    record = {"tenant": "a", "id": "1", "content": "Hi", "updated_at": "2026-01-01"}
+    day = "2026-01-01T00:00:00Z"
+    row = {"id": "1", "text": "Hi", "lang": "en", "password": "x", "updated_at": day}
+    record = {"tenant": "a", "id": "1", "content": "Hi", "updated_at": day}
     mapped = [record | {"metadata": {"lang": "en"}}]
     assert dry_run(",".join(row) + "\n" + ",".join(row.values()), *options)[0] == mapped
     assert dry_run(json.dumps(row), *options, "--only-mapped")[0] == mapped
@@ -229,3 +230,9 @@ def test_a_comment_above_an_array_is_named_and_costs_no_row(dry_run):
     saved = "// saved by hand\n" + json.dumps([{"id": 1}, {"id": 2}], indent=1)
     writes, said = dry_run(saved, "-t", "a", fails=True)
     assert ([write["id"] for write in writes], "line 1: A comment" in said) == ([1, 2], True)
+
+
+def test_an_empty_file_of_episodes_is_no_success(tmp_path):
+    (path := tmp_path / "episodes.jsonl").touch()
+    result = CliRunner().invoke(app, ["episodes", "import", str(path), "-t", "a"])
+    assert (result.exit_code, "no rows" in result.stderr) == (1, True)

@@ -79,7 +79,9 @@ def import_(
             "episodes", {"tenant": tenant} | puts.dated(puts.with_dates(episode))
         )
 
-    output.say(f"Kept {len(st.tenant(tenant).episodes.keep_all(files.objects(file, check))):,}.")
+    if not (episodes := list(files.objects(file, check))):
+        raise InvalidMessage("The file has no rows.")
+    output.say(f"Kept {len(st.tenant(tenant).episodes.keep_all(episodes)):,}.")
 
 
 @command(None, within=episodes)

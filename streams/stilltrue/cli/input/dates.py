@@ -29,11 +29,16 @@ class DateReader:
         self._format = format
 
     def read(self, value: Any, column: str) -> Any:
-        """Return a date as a message may hold it, or refuse it by its column's name."""
-        if isinstance(value, str) and (parsed := self._parsed(value.strip())):
-            return times.format(instant(self._zoned(parsed, column).isoformat(), column))
+        """Return a date as it came if a message means the same by it, and else in RFC 3339."""
+        at = self.instant(value, column)
+        return times.format(at) if self._parsed(value) else value
+
+    def instant(self, value: Any, column: str) -> Instant:
+        """Return the instant that a date names, or refuse it by its column's name."""
+        if parsed := self._parsed(value):
+            return instant(self._zoned(parsed, column).isoformat(), column)
         try:
-            instant(value, column)
+            return instant(value, column)
         except Refused as refusal:
             advice = (
                 f"It does not fit --time-format {self._format!r}."
@@ -41,13 +46,9 @@ class DateReader:
                 else "Or give its format, as in --time-format '%d/%m/%Y %H:%M'."
             )
             raise Refused(f"{refusal} It is {str(value)[:40]!r}. {advice}") from None
-        return value
 
-    def instant(self, value: Any, column: str) -> Instant:
-        """Return the instant that a date names."""
-        return instant(self.read(value, column), column)
-
-    def _parsed(self, text: str) -> datetime | None:
+    def _parsed(self, value: Any) -> datetime | None:
+        text = value.strip() if isinstance(value, str) else ""
         if self._format:
             with suppress(ValueError, re.error):
                 return datetime.strptime(text, self._format)

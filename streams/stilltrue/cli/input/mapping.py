@@ -173,7 +173,13 @@ class RowMapper(Struct, kw_only=True, dict=True):
             if write[name] in NULLS:
                 del write[name]
             elif name != "at" or write.get("op") or not puts.has_date(write):
-                write[name] = self.dates.read(write[name], self._names.get(name, name))
+                write[name] = self._date(write[name], self._names.get(name, name))
+
+    def _date(self, value: Any, column: str) -> Any:
+        """Return a date. A cell's is put in RFC 3339, which each later step parses fastest."""
+        if self.is_table:
+            return times.format(self.dates.instant(value, column))
+        return self.dates.read(value, column)
 
     def _set_tenant(self, write: Json) -> None:
         if self.tenant is None:
