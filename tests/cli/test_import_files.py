@@ -236,3 +236,8 @@ def test_an_empty_file_of_episodes_is_no_success(tmp_path):
     (path := tmp_path / "episodes.jsonl").touch()
     result = CliRunner().invoke(app, ["episodes", "import", str(path), "-t", "a"])
     assert (result.exit_code, "no rows" in result.stderr) == (1, True)
+
+
+def test_a_json_rows_dates_that_do_not_count_stay_as_they_are(dry_run):
+    row = {"id": 1, "updated_at": "2026-01-01", "created_at": "5/1/2024", "valid_until": None}
+    assert dry_run(json.dumps(row), "-t", "a")[0] == [row | {"tenant": "a"}]

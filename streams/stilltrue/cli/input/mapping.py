@@ -167,12 +167,15 @@ class RowMapper(Struct, kw_only=True, dict=True):
         return write
 
     def _read_dates(self, write: Json) -> None:
-        for name in _DATES:
-            if name not in write or (name in self.data_fields and name not in self._names):
+        """Read the dates that count. One that another outranks is only data."""
+        for name in filter(write.__contains__, _DATES):
+            is_named = name in self._names
+            if name in self.data_fields and not is_named:
                 continue
             if write[name] in NULLS:
-                del write[name]
-            elif name != "at" or write.get("op") or not puts.has_date(write):
+                if is_named or write[name]:
+                    del write[name]
+            elif name in DEADLINES or name == _dating_field(write):
                 write[name] = self._date(write[name], self._names.get(name, name))
 
     def _date(self, value: Any, column: str) -> Any:
@@ -297,6 +300,11 @@ class RowMapper(Struct, kw_only=True, dict=True):
             return str(uuid4())
         names = filter(None, (first_present(write, names) for names in (PUT_DATES, DEADLINES[:1])))
         return digest(fact + b"".join(instant(write[n], n).to_bytes(8) for n in names)).hex()
+
+
+def _dating_field(write: Json) -> str | None:
+    is_put = write.get("op") in (None, "put")
+    return first_present(write, (*PUT_DATES, "at") if is_put else ("at", *PUT_DATES))
 
 
 def _may_mean_deleted(value: Any) -> bool:
