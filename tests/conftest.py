@@ -5,7 +5,9 @@ that gets a server in another way, such as `request.getfixturevalue`, must be ma
 `make test-fast` runs the tests that have none of these markers and are not marked `slow`.
 """
 
+import gc
 import os
+import sys
 from itertools import filterfalse
 from uuid import uuid4
 
@@ -17,6 +19,11 @@ from tests.support.deployment import Deployment
 from tests.support.seeds import seeds
 
 os.environ.pop("STILLTRUE_ADDRESS", None)  # or some tests would write to the developer's own data
+# Many images switch bytecode off. Each of hundreds of subprocesses would then compile the product.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# The tests import large libraries, whose objects every full collection would go through again.
+gc.set_threshold(50_000)
 
 MARKER_BY_FIXTURE = {
     "kafka_server": "kafka",
@@ -50,6 +57,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(MARKER_BY_FIXTURE[fixture])
         if fixtures & SLOW_FIXTURES or item.nodeid.startswith(SLOW_TESTS):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def _is_for_longer_runs(item):

@@ -5,11 +5,9 @@ from tests.model.records import over
 from tests.model.sources import pin
 from tests.model.tombstones import covers
 from tests.model.values import (
-    canonical,
     equal,
     equal_text,
     fact_hash,
-    fact_identity,
     instant,
     name,
     passed,
@@ -148,11 +146,11 @@ class Connections:
 
 def identity(put):
     """The same for every copy of one edition."""
-    return put.tenant, canonical(put.body)
+    return put.tenant, put.substance
 
 
 def _hash_named(erase):
-    return "fact_id" in erase.body and fact_hash(fact_identity(erase.body["fact_id"]))
+    return "fact_id" in erase.body and fact_hash(erase.fact_id)
 
 
 def _naming(erases, id_):

@@ -1,6 +1,7 @@
 """Messages that change state: which are refused, which are repeats, and which rival wins."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from tests.model.values import (
     DAY,
@@ -35,13 +36,25 @@ class Message:
     body: dict  # without `op` and `tenant`
     number: int  # orders the messages of one millisecond
 
-    @property
+    @cached_property
     def everything(self):
         return self.op == "erase" and self.body.get("everything") is True
 
     @property
     def arrival(self):
         return self.sent, self.number
+
+    @cached_property
+    def fact_id(self):
+        """The fact that a delete or an erase names, if any."""
+        return fact_identity(self.body.get("fact_id"))
+
+    @cached_property
+    def substance(self):
+        """What is the same in each copy. A delete or an erase is the same in any spelling."""
+        if self.op not in ("delete", "erase"):
+            return canonical(self.body)
+        return self.body.get("kind"), self.id, self.fact_id, self.at, self.body.get("request_id")
 
 
 def parse(topic, body, sent_ms, number=0):
@@ -90,17 +103,8 @@ def distinct(messages):
     """Each distinct message once, as it was first sent, in the order of first sending."""
     first = {}
     for each in sorted(messages, key=lambda each: each.arrival):
-        first.setdefault((each.topic, each.tenant, each.op, _substance(each)), each)
-    return list(first.values())
-
-
-def _substance(message):
-    """A delete or an erase is the same in any spelling."""
-    body = message.body
-    if message.op not in ("delete", "erase"):
-        return canonical(body)
-    fact = fact_identity(body.get("fact_id"))
-    return body.get("kind"), message.id, fact, message.at, body.get("request_id")
+        first.setdefault((each.topic, each.tenant, each.op, each.substance), each)
+    return tuple(first.values())
 
 
 def select(messages, topic, op="put"):

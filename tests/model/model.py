@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
+from functools import lru_cache
 
 from tests.model import reading
 from tests.model.connections import Connections, identity
@@ -10,6 +11,9 @@ from tests.model.recall import recall
 from tests.model.records import Table, names, takes_back
 from tests.model.tombstones import covers
 from tests.model.values import Refused, instant, name, passed, rank
+
+# Each depends only on its arguments, so requests about the same messages can share one.
+_table, _connections = lru_cache(16)(Table), lru_cache(16)(Connections)
 
 
 class Model:
@@ -58,10 +62,10 @@ class Model:
         return recall(self.table(tenant, now, as_of), candidates, request["current_fact_resolver"])
 
     def table(self, tenant, now, as_of=None):
-        return Table(self._of(tenant), self._of("*"), self.fact_key, now, as_of)
+        return _table(self._of(tenant), self._of("*"), self.fact_key, now, as_of)
 
     def connections(self, tenant, now):
-        return Connections(self._of(tenant), self.table(tenant, now), self.redacted)
+        return _connections(self._of(tenant), self.table(tenant, now), frozenset(self.redacted))
 
     def connection_ids(self, tenant):
         """Every connection that was ever stored, lowest id first."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tests.model.messages import bodies_at, latest, select, winners
 from tests.model.sources import Sources
@@ -11,7 +12,6 @@ from tests.model.values import (
     equal,
     equal_text,
     fact_hash,
-    fact_identity,
     fact_of,
     instant,
     name,
@@ -36,7 +36,7 @@ class Version:
     def sent(self):
         return self.arrival[0]
 
-    @property
+    @cached_property
     def has_valid_from(self):
         return self.at != OLDER and instant(self.body.get("valid_from")) is not None
 
@@ -50,7 +50,7 @@ def names(tombstone, version):
     """Whether a delete or an erase names this version's record, fact or tenant."""
     if tombstone.everything:
         return not version.shared_chunk
-    fact_id = fact_identity(tombstone.body.get("fact_id"))
+    fact_id = tombstone.fact_id
     return tombstone.id == version.id or (fact_id is not None and fact_id == version.fact_id)
 
 
@@ -153,17 +153,21 @@ class Table:
     def facts(self):
         return {version: fact(version.id, version.fact_id) for version in self.versions}
 
+    @cached_property
+    def current_versions(self):
+        return self.current(self.facts())
+
     def judge(self, premise):
         """`holding`, `unproven` or `fact_changed`, for a premise on a record or an absence."""
         hashed = premise.get("fact_hash")
         if premise["kind"] == "absence" and hashed and instant(premise.get("version")) is None:
-            values = [version.fact_id for version in self.current(self.facts())]
+            values = [version.fact_id for version in self.current_versions]
             return "fact_changed" if hashed in map(fact_hash, filter(None, values)) else "holding"
         pinned = self.find(name(premise["id"]), instant(premise.get("version")))
         if pinned is None:
             return "unproven"
-        facts = self.facts()
-        current = [version for version in self.current(facts) if facts[version] == facts[pinned]]
+        its_fact = fact(pinned.id, pinned.fact_id)
+        current = [v for v in self.current_versions if fact(v.id, v.fact_id) == its_fact]
         holds = pinned in current or any(self._restates(v, pinned) for v in current)
         if current if premise["kind"] == "absence" else not holds:
             return "fact_changed"
