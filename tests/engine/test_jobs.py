@@ -10,10 +10,12 @@ from typer.testing import CliRunner
 from stilltrue.cli import app
 from stilltrue_resolver.clock import floor_ms
 from stilltrue_resolver.engine import Failures, JobRunner
+from stilltrue_resolver.engine.jobs import scheduler
 from stilltrue_resolver.engine.jobs.failures import DEATHS, kind_of
 from stilltrue_resolver.errors import Unavailable
 from stilltrue_resolver.rules.updates import erasure, notices
 from stilltrue_resolver.state.jobs import CLAIM, Erasure
+from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.store.protocol import shard_of
 from stilltrue_resolver.store.redis.store import RedisStore
 from stilltrue_resolver.values import times
@@ -58,7 +60,7 @@ async def test_a_long_job_holds_up_no_receipt_and_no_other_tenant(rig, monkeypat
         while is_held and tx.tenant == "t":
             tx.prefetch([tx.nonce()])
             yield
-        yield from reevaluate(tx, editions)
+        return (yield from reevaluate(tx, editions))
 
     monkeypatch.setattr(notices, "reevaluate", long_for_one_tenant)
     runner = JobRunner(rig.engine, rig, lambda work: spawned.append(asyncio.ensure_future(work)))
@@ -73,7 +75,7 @@ async def test_a_long_job_holds_up_no_receipt_and_no_other_tenant(rig, monkeypat
         assert started.count("t") == 1  # its second job was left for when the first has ended
 
         is_held = False
-        while await runner.round():
+        while await runner.round() or len(rig.sent["reassessments"]) < 3:
             pass
     assert {notice["connection_id"] for notice in rig.sent["reassessments"]} == {1, 2, 3}
 
@@ -159,3 +161,25 @@ async def test_an_operator_lists_and_retries_jobs(redis_rig, redis_server, prefi
     assert (await jobs("retry", "another")).exit_code == 1
     assert (await jobs("retry", listed["job"])).exit_code == 0
     assert json.loads((await jobs("list", "--json")).stdout) == []
+
+
+async def test_small_jobs_gather_and_share_batches_but_an_erasure_does_not_wait(monkeypatch):
+    monkeypatch.setattr(scheduler, "_GATHER", 3_600)
+    rig, batches = Rig(MemoryStore()), []
+    runner = JobRunner(rig.engine, rig, lambda work: batches.append(asyncio.ensure_future(work)))
+
+    async def reopen(tenants):
+        for tenant in tenants:
+            await rig.put("connections", connection("c", 2, on_source("s", 1)), tenant=tenant)
+        while await runner.round():
+            pass
+
+    await rig.put("changes", change("s", 2, 3), tenant="*")
+    await reopen(f"t{n}" for n in range(100))
+    assert len(rig.sent["reassessments"]) == 100
+    assert len(batches) <= 16
+
+    await rig.put("writes", ending("erase", 3, id="m", request_id="r"))
+    await reopen(["later"])
+    assert len(rig.sent["results"]) == 1
+    assert len(rig.sent["reassessments"]) == 100

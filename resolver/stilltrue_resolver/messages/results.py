@@ -11,7 +11,7 @@ from ..errors import Refused
 from ..state.jobs import Address, Outgoing
 from ..values import limits, raw_json
 from ..values.batches import batched
-from ..values.ids import normalize
+from ..values.ids import Key, normalize
 
 T = TypeVar("T")
 
@@ -52,7 +52,12 @@ class Pages:
 
 def key(tenant: object, id: object) -> bytes:
     """Return the Kafka key of a result or notice. It is a JSON pair, so tenants share none."""
-    return orjson.dumps((normalize(tenant), normalize(id)))
+    return normal_key(normalize(tenant), normalize(id))
+
+
+def normal_key(tenant: Key, id: Key) -> bytes:
+    """Do as `key`, for ids in their normal form."""
+    return orjson.dumps((tenant, id))
 
 
 def fitting(sizes: Iterable[int]) -> int:
@@ -93,9 +98,8 @@ def page(
 
 def trimmed(entry: dict[str, Any]) -> bytes:
     """Encode a notice or a listed connection, cut short and marked `truncated` if too large."""
-    entry = dict(entry)
     while len(encoded := raw_json.encode(entry)) > ROOM:
-        entry["truncated"] = True
+        entry = entry | {"truncated": True}
         if entry.get("connection"):
             entry["connection"] = None
         else:

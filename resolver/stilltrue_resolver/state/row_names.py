@@ -32,6 +32,7 @@ KINDS = {letter: kind for kind, letter in LETTERS.items()}
 TENANT = b"t"  # row: the tombstones of erases of everything
 REVISION = b"#"  # row: the revision, a new random value with every write to the tenant
 CONNECTIONS = b"c" + SEP  # index: every connection, lowest id first
+NOTICE_WATCHERS = b"wn"  # index: starts the `watchers` of every `last_notice`
 
 
 def timeline(kind: str, key: Key) -> bytes:

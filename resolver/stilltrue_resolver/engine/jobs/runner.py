@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
@@ -62,7 +62,7 @@ class JobRunner:
         self._transactor = Transactor(engine.store, engine.clock, self._scheduler.pause)
 
     async def round(self, paused: Container[int] = (), guard: RewindGuard | None = None) -> bool:
-        """Take each job that is due one step further, and return whether any is due or under way.
+        """Take each job that is due one step further, and return whether any is under way.
 
         Only urgent jobs run in the `paused` shards, and in all while the store is full. A step that
         runs long goes on beside later rounds. Without a guard, it makes its own.
@@ -92,6 +92,7 @@ class JobRunner:
         for job in batch.jobs:
             if (kind := kind_of(job)) is Matching:
                 self._engine.matcher.add((shard, jobs.decode(job).tenant))
+                self._scheduler.hurry()
             else:
                 (purges if kind is Purge else steps).append(job)
 
@@ -117,11 +118,19 @@ class JobRunner:
         with budget.limit(_REEVALUATION_BYTES):
             await self._reevaluate(shard, due, guard)
 
-    async def _send(self, shard: int, outbox: list[Send], guard: RewindGuard) -> None:
-        """Send the outbox's messages, and only then finish its jobs."""
+    async def _send(
+        self,
+        shard: int,
+        outbox: list[Send],
+        guard: RewindGuard,
+        done: Sequence[Job] = (),
+        progress: Sequence[Group] = (),
+    ) -> None:
+        """Send the outbox's messages, and only then finish its jobs and those that led to them."""
         if messages := [message for send in outbox for message in send.messages]:
             await self._broker.send(messages)
-            await self._commit({shard: [_finish(outbox)]}, guard)
+        if outbox or done or progress:
+            await self._commit({shard: [*progress, _finish([*outbox, *done])]}, guard)
 
     async def _reevaluate(self, shard: int, due: list[Job], guard: RewindGuard) -> None:
         """Re-evaluate connections that were written, passed a deadline or watch a written row."""
@@ -140,11 +149,11 @@ class JobRunner:
 
         # A tenant's new connections stay together. If they depend on each other, every batch would
         # otherwise read them all.
-        enqueued: list[bytes] = []
+        outbox: list[Send] = []
         for work in (*_batches(shard, written, whole_tenants=True), *_batches(shard, affected)):
             try:
                 committed = await self._transactor.run(notices.reevaluate, work, guard, _halve)
-                enqueued += committed.jobs
+                outbox += committed.results
             except NOT_THE_JOBS_FAULT:
                 raise
             except Exception:
@@ -152,13 +161,11 @@ class JobRunner:
                     raise
                 # One job for each connection, so that only the one that fails is set aside.
                 await self._transactor.run(_enqueue_singly, work, guard)
-        await self._send(shard, _only(Send, map(jobs.decode, enqueued)), guard)
 
         progress = [group for page in pages for group in page.progress(self._now_ms())]
-        if reevaluations or passed:
-            progress.append(_finish([*reevaluations, *passed]))
-        if progress:
-            await self._commit({shard: progress}, guard)
+        await self._send(shard, outbox, guard, [*reevaluations, *passed], progress)
+        if any(page.next_watcher for page in pages):
+            self._scheduler.hurry()
 
     async def _expire(self, shard: int, expiries: list[Expire], guard: RewindGuard) -> None:
         by_tenant: dict[Key, list[Expire]] = defaultdict(list)

@@ -28,13 +28,15 @@ KnownStatuses = Callable[[list[Key]], Loading[dict[Key, Status]]]
 class Support:
     """An edition's premises, with what was found of each. Editions with equal premises share it."""
 
-    __slots__ = ("deadline", "found", "inputs", "states", "upstream")
+    __slots__ = ("deadline", "inputs", "states", "status", "upstream")
 
     def __init__(self, states: list[PremiseState], inputs: list[Inputs]) -> None:
         self.states = states
         self.inputs = inputs  # of each premise by itself
         self.deadline = min([each.deadline for each in inputs], default=FOREVER)
-        self.found = {premise.state for premise in states}
+        found = {premise.state for premise in states}
+        unbroken: Status = "valid" if found == {"holding"} else "inspect"
+        self.status: Status = "reopened" if "changed" in found else unbroken  # by these alone
         self.upstream = [premise.upstream for premise in states if premise.upstream]
 
     def sorted_premises(self) -> dict[str, Any]:
@@ -113,8 +115,9 @@ class Evaluator:
         else:
             lineage = self._lineage
             yield from lineage.trace(editions)
-        for evaluation in new:
-            self._apply_erasure(evaluation, lineage)
+        if not (lineage.is_clear and self._lineage.is_clear):
+            for evaluation in new:
+                self._apply_erasure(evaluation, lineage)
         self._propagate([evaluation for evaluation in new if evaluation.status == "inspect"])
         downstream = [evaluation for evaluation in new if evaluation.support.upstream]
         self._measure_depths(downstream)
@@ -186,20 +189,15 @@ class Evaluator:
         pending = {evaluation.key: evaluation for evaluation in undecided}
         while pending:
             key, evaluation = pending.popitem()  # the last is the furthest upstream
-            found = self._completed(evaluation.support).found
-            if "changed" in found:
-                evaluation.status = "reopened"
-            elif found == {"holding"} and not evaluation.unsure:
-                evaluation.status = "valid"
-            else:
-                continue
-            if key in dependants:
-                pending |= {e.key: e for e in dependants[key] if e.status == "inspect"}
+            support = evaluation.support
+            status = (self._completed(support) if support.upstream else support).status
+            if status == "reopened" or (status == "valid" and not evaluation.unsure):
+                evaluation.status = status
+                if key in dependants:
+                    pending |= {e.key: e for e in dependants[key] if e.status == "inspect"}
 
     def _completed(self, support: Support) -> Support:
         """Return a support that takes in the statuses of the connections upstream."""
-        if not support.upstream:
-            return support
         states = [
             premises.with_upstream(state, self._status(state.upstream)) if state.upstream else state
             for state in support.states

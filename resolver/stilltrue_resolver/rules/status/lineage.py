@@ -76,6 +76,11 @@ class Lineage:
                         reached.append(source)
         self._spread(dependants)
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether it has followed every pin to its end, and met no erase."""
+        return not self._erases and not self._unsure
+
     def is_erased(self, timeline: Timeline, edition: Version) -> bool:
         """Return whether an edition is erased, by its own name or through a premise."""
         return self.is_drawn_from_erased(edition) or is_erased(self._tx, timeline, edition)

@@ -34,14 +34,17 @@ RECOVERED = b"adopted notice "
 STEP = 100  # connections evaluated between two chances for requests to be served
 _DOWNSTREAM = 8  # dependants followed for each connection that was read upstream
 _OPEN = ("valid", "inspect", "reopened")  # the statuses that depend on premises
+_ANY_WATCHER_OF_A_CONNECTION = IndexRange(row_names.NOTICE_WATCHERS, row_names.END, 1, True)
 _SMALL = 100_000  # bytes of premises, which no notice needs to trim
 
 _decode_last_notice = msgspec.msgpack.Decoder(LastNotice).decode
 _once_for_a_support = lru_cache(maxsize=8)  # the connections of a fan-out often share one
 
 
-def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Loading[None]:
-    """Re-evaluate connections. An instant other than NEVER names an edition that has just arrived.
+def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Loading[Send | None]:
+    """Re-evaluate connections, and return the job that has their notices, for the caller to run.
+
+    An instant other than NEVER names an edition that has just arrived.
 
     What lies upstream is brought up to date in the same commit. Otherwise a connection could be
     reopened through one whose own notice is skipped, and never hear that this was undone.
@@ -71,8 +74,10 @@ def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Load
         yield from notifier.update(evaluations)
     if arrivals := [edition for edition in editions if edition[1] != NEVER]:
         yield from _erase_late_arrivals(tx, arrivals)
-    if notifier.notices:  # whoever ran this rule sends them at once, so the job starts out claimed
-        tx.enqueue(Send(tx.tenant, notifier.notices), tx.now + CLAIM)
+    if not notifier.notices:
+        return None
+    tx.enqueue(send := Send(tx.tenant, notifier.notices), tx.now + CLAIM)  # claimed by the caller
+    return send
 
 
 def last_notice(tx: Transaction, key: Key) -> LastNotice:
@@ -105,23 +110,32 @@ class _Notifier:
     def __init__(self, tx: Transaction) -> None:
         self.notices: list[Outgoing] = []
         self._tx = tx
+        self._names: dict[Key, bytes] = {}  # of the rows of the last notices
         self._last: dict[Key, LastNotice] = {}
         self._with_watchers: set[Key] = set()
 
     def prefetch(self, keys: Iterable[Key]) -> dict[Key, bytes]:
-        """Have the rows of the connections that are new to it loaded, and return their names."""
+        """Have the last notices that are new to it loaded, and return the names of their rows."""
         names = {key: row_names.last_notice(key) for key in keys if key not in self._last}
-        self._tx.prefetch([*names.values(), *map(row_names.watcher_count, names.values())])
+        self._tx.prefetch(names.values())
         return names
 
     def load(self, keys: Iterable[Key]) -> Loading[None]:
         """Read the last notices of these connections, and whether anything watches them."""
-        names = self.prefetch(keys)
+        if not (names := self.prefetch(keys)):
+            return
+        tx = self._tx
+        # In most tenants no connection rests on another, so there are no counts to read.
+        if (yield from tx.load(lambda: tx.page(_ANY_WATCHER_OF_A_CONNECTION))):
+            counts = {key: row_names.watcher_count(name) for key, name in names.items()}
+            tx.prefetch(counts.values())
+            yield
+            self._with_watchers.update(key for key in counts if tx.exists(counts[key]))
         yield
-        for key, name in names.items():
-            self._last[key] = self._tx.row(name, _decode_last_notice, LastNotice)
-            if self._tx.exists(row_names.watcher_count(name)):
-                self._with_watchers.add(key)
+        self._names |= names
+        self._last |= {
+            k: tx.row(name, _decode_last_notice, LastNotice) for k, name in names.items()
+        }
 
     def is_leaf(self, key: Key) -> bool:
         """Return whether nothing watches a connection, and no distant erase is known of."""
@@ -135,6 +149,7 @@ class _Notifier:
     def update(self, evaluations: list[Evaluation]) -> Loading[list[Key]]:
         """Store evaluations, and return the connections whose watchers must follow."""
         yield from self.load([evaluation.key for evaluation in evaluations])
+        yield
         tenant, changed = self._tx.tenant, []
         for evaluation in evaluations:
             before = self._last[key := evaluation.key]
@@ -154,7 +169,7 @@ class _Notifier:
         tx, status, now = self._tx, evaluation.status, fingerprint(evaluation)
         is_due = now != before.fingerprint
         if before.fingerprint.startswith(RECOVERED):  # which shows its own only through its id
-            id = notice_id(results.key(tx.tenant, evaluation.key), before.sequence, now)
+            id = notice_id(results.normal_key(tx.tenant, evaluation.key), before.sequence, now)
             is_due = before.fingerprint != RECOVERED + id.encode()
         rows, shared_rows = _watched(evaluation.support) if status in _OPEN else _Watched()
         deadline, is_deep = _next_deadline(tx, evaluation, before), evaluation.depth >= DEEP
@@ -164,7 +179,7 @@ class _Notifier:
 
     def _store(self, key: Key, before: LastNotice, after: LastNotice) -> None:
         tx = self._tx
-        tx.save(name := row_names.last_notice(key), after)
+        tx.save(name := self._names[key], after)
         if key not in self._with_watchers:
             tx.skip_fanout(name)
         if after.watching != before.watching:
@@ -250,7 +265,7 @@ def _next_deadline(tx: Transaction, evaluation: Evaluation, before: LastNotice) 
 def _notice(tenant: Key, evaluation: Evaluation, last: LastNotice) -> Outgoing:
     owner, key = (
         evaluation.edition and evaluation.edition.owner,
-        results.key(tenant, evaluation.key),
+        results.normal_key(tenant, evaluation.key),
     )
     notice = {
         "notice_id": notice_id(key, last.sequence, last.fingerprint),
