@@ -42,3 +42,14 @@ def test_forgetting_a_chunk_erases_what_was_drawn_from_it(alice, manual):
     assert set(alice.forget(secret["id"]).connections) == {ids[0], "c"}
     assert [checked.status for checked in alice.check_all(ids)] == ["erased", "valid"]
     assert alice.cached("secret", quoting([secret])) == []
+
+
+def test_forgetting_a_source_erases_the_chunks_that_were_stored(alice):
+    diary, notes = alice.source("diary"), alice.source("notes")
+    chunks = alice.track(diary.publish_chunks(["A secret.", "Another secret."]).chunks)
+    alice.track(notes.publish_chunks(["Milk."]).chunks)
+    alice.forget(alice.remember("Erased before")["id"])
+    assert sorted(diary.forget().records) == sorted(chunk["id"] for chunk in chunks)
+    assert "secret" not in str(alice.export()) and "Milk." in str(alice.export())
+    again = alice.track(diary.publish_chunks(["A secret."]).chunks)
+    assert alice.current(again) == again

@@ -1,7 +1,6 @@
 """One tenant's connections: what erasure reaches, and each one's status."""
 
 from tests.model.messages import SOURCE_KINDS, bodies_at, latest, select, winners
-from tests.model.records import over
 from tests.model.sources import pin
 from tests.model.tombstones import covers
 from tests.model.values import (
@@ -69,7 +68,7 @@ class Connections:
         id_, at = name(premise["id"]), instant(premise.get("version"))
         if premise["kind"] == "record":
             naming, bodies = _naming(self.table.erases, id_), self.table.bodies
-            erases = {p: set(over(self.table.erases, bodies[p])) for p in bodies if p.id == id_}
+            erases = {p: set(self.table.erases_over(bodies[p])) for p in bodies if p.id == id_}
         else:
             naming = _naming(self.erases, id_)
             erases = {put: found for put, found in self.reached.items() if put.id == id_}

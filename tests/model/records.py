@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tests.model.messages import bodies_at, latest, select, winners
-from tests.model.sources import Sources
+from tests.model.sources import Sources, source_premise
 from tests.model.tombstones import covers, happened
 from tests.model.values import (
     date_of,
@@ -31,6 +31,7 @@ class Version:
     date: float
     arrival: tuple = (math.inf, 0)
     shared_chunk: bool = False
+    source: str | None = None  # the id of a stored chunk's source
 
     @property
     def sent(self):
@@ -47,7 +48,9 @@ def fact(id_, fact_id):
 
 
 def names(tombstone, version):
-    """Whether a delete or an erase names this version's record, fact or tenant."""
+    """Whether a delete or an erase names this version's record, fact, source or tenant."""
+    if tombstone.topic == "changes":
+        return tombstone.id == version.source
     if tombstone.everything:
         return not version.shared_chunk
     fact_id = tombstone.fact_id
@@ -80,6 +83,9 @@ class Table:
         self.deletes = [d for d in select(own, "writes", "delete") if d.at <= self.horizon]
         self.retracts = select(own, "writes", "retract")
         self.erases = select(own, "writes", "erase")
+        self.source_erases = [
+            erase for erase in select(own, "changes", "erase") if erase.body["kind"] == "source"
+        ]
         self.bodies = {put: self._version(put) for put in self.puts}
         self.erased_puts = [put for put in self.puts if self.bodies[put].erased]
         self.versions = [self.bodies[put] for put in winners(self.puts)]
@@ -87,7 +93,12 @@ class Table:
     def _version(self, put):
         fact_id = fact_of(put.body, self.fact_key)
         version = Version(put.id, put.at, put.body, fact_id, False, put.date, put.arrival)
-        return replace(version, erased=bool(over(self.erases, version)))
+        if source := source_premise(put.body):
+            version = replace(version, source=name(source["id"]))
+        return replace(version, erased=bool(self.erases_over(version)))
+
+    def erases_over(self, version):
+        return over(self.erases + self.source_erases, version)
 
     def versions_of(self, id_):
         return [version for version in self.versions if version.id == id_]
@@ -141,13 +152,13 @@ class Table:
 
     def counts(self, version):
         begun = version.at <= (self.clock if version.has_valid_from else self.horizon)
-        ends = over(self.deletes + self.erases, version)
+        ends = over(self.deletes, version) + self.erases_over(version)
         cancelled = version.has_valid_from and any(happened(end) < version.at for end in ends)
         return begun and not cancelled and not self.retracted(version)
 
     def outranks(self, version, other):
         """One that a delete or an erase ended does not outrank what was written after that."""
-        ends = over(self.deletes + self.erases, version)
+        ends = over(self.deletes, version) + self.erases_over(version)
         return version.at > other.at and all(covers(end, other) for end in ends)
 
     def facts(self):

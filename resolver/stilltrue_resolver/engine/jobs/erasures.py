@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from ...clock import ceil_ms
 from ...rules.updates import erasure, receipts
 from ...rules.updates.erasure import Progress
-from ...state import jobs, row_names
+from ...state import jobs
 from ...state.jobs import Erasure, Purge
 from ...state.transaction import Loading, Transaction
 from ...store import budget
@@ -164,8 +164,7 @@ def _redact(limit: int, tx: Transaction, job: Erasure, progress: Progress) -> Lo
 def _queue_rows(
     names: list[bytes], cursor: bytes | None, tx: Transaction, job: Erasure, progress: Progress
 ) -> Loading[Progress]:
-    yield
-    erasure.add_roots(tx, job, (name for name in names if name[:1] in row_names.KINDS))
+    yield from erasure.add_scanned(tx, job, progress, names)
     return replace(progress, scan_cursor=cursor)
 
 

@@ -8,16 +8,19 @@ from ...state import row_names
 from ...state.rows import Timeline, Tombstone, Version
 from ...state.timelines import Copies
 from ...state.transaction import Transaction
+from ...values import raw_json
 from . import tombstones
 
 
 def erases_over(tx: Transaction, timeline: Timeline, version: Version) -> list[Tombstone]:
-    """Return the erases of its id, its fact or its tenant that cover a version."""
+    """Return the erases of its id, fact, tenant or, for a chunk, source that cover a version."""
     tenant = tx.timeline(row_names.TENANT)
     fact = tx.fact(version.fact) if version.fact else timeline
-    if not (timeline.erased or tenant.erased or fact.erased):
+    if not (timeline.erased or tenant.erased or fact.erased or tenant.source_erased):
         return []
-    rows = (timeline, fact) if version.shared_chunk else (timeline, fact, tenant)
+    rows = [timeline, fact] if version.shared_chunk else [timeline, fact, tenant]
+    if tenant.source_erased:
+        rows += _erased_source(tx, version)
     return [erase for erase in tombstones.erases(*rows) if tombstones.covers(erase, version)]
 
 
@@ -33,7 +36,9 @@ def may_erase_losers(tx: Transaction, name: bytes, copies: Copies) -> bool:
         return False
     fact = tx.fact(copies[0].fact) if copies[0].fact else record
     tenant = tx.timeline(row_names.TENANT)
-    return bool(record.mixed_facts or record.erased or fact.erased or tenant.erased)
+    return bool(
+        record.mixed_facts or record.erased or fact.erased or tenant.erased or tenant.source_erased
+    )
 
 
 def is_tenant_erased(tx: Transaction, version: Version) -> bool:
@@ -58,3 +63,13 @@ def text(tx: Transaction, timeline: Timeline, version: Version) -> bytes | None:
     """Return a version's message, or None if it is erased or expired."""
     removed = is_erased(tx, timeline, version) or is_expired(tx, version)
     return None if removed else version.body
+
+
+def _erased_source(tx: Transaction, version: Version) -> list[Timeline]:
+    """Return the tenant's own source of which a version is a chunk, if an erase names that."""
+    if len(version.premises) != 1 or version.premises[0].kind != "source":
+        return []
+    source = tx.timeline(version.premises[0].target)
+    # A connection may have one such premise too. It has no `source`, and `lineage.py` decides.
+    is_erased_chunk = source.erased and (not version.body or raw_json.field(version.body, "source"))
+    return [source] if is_erased_chunk else []

@@ -10,6 +10,7 @@ from ...state import row_names
 from ...state.rows import Fact, Retraction, Timeline, Tombstone, Version
 from ...state.transaction import Transaction
 from ...values import limits, times
+from ...values.ids import EVERY_TENANT
 from ...values.times import FOREVER, NEVER, Instant
 
 PARTITION_SHIFT = 48  # a position is a partition's number, then this many bits of offset
@@ -77,6 +78,8 @@ def add(tx: Transaction, name: bytes, row: Timeline | Fact, new: Tombstone) -> b
     row.tombstones = (*(old for old in row.tombstones if old not in same_op), *kept)
     if new.erases:
         row.erased = max(row.erased, new.at)
+        if name[:1] in row_names.SOURCES and tx.tenant != EVERY_TENANT:
+            _note_source_erase(tx)
     else:
         add_delete_date(tx, name, row, new.at)
     return True
@@ -114,6 +117,13 @@ def deletes_over(tx: Transaction, name: bytes, version: Version, as_of: Instant)
         first = next(tx.walk(row_names.deletes(name), row_names.pack(version.date)), None)
         at = at if first is None else row_names.unpack(first)
     return [Tombstone(False, at)] if at <= as_of else []
+
+
+def _note_source_erase(tx: Transaction) -> None:
+    """Tell readers to look at a chunk's source for erases, which most tenants are spared."""
+    if not (tenant := tx.timeline(row_names.TENANT)).source_erased:
+        tenant.source_erased = True
+        tx.save(row_names.TENANT, tenant)
 
 
 def _is_replay(tombstone: Tombstone) -> bool:

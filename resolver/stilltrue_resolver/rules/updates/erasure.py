@@ -7,14 +7,14 @@ What an erase covers is decided in `status/erased.py` and `status/lineage.py`.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import islice
+from itertools import compress, islice
 from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...state import losing_copies, retractions, row_names
+from ...state import losing_copies, retractions, row_names, timelines
 from ...state.jobs import Address, Erasure
 from ...state.rows import Version
 from ...state.timelines import Copies
@@ -29,6 +29,8 @@ from . import redaction
 
 VersionRef: TypeAlias = tuple[bytes, Instant]  # a timeline's name, and one of its instants
 
+_SOURCE = row_names.LETTERS["source"]
+_VERSIONS_TO_TRY = 16  # a record with more is visited, which goes through them in pages
 _PINNABLE = (row_names.RECORD, row_names.FACT, row_names.CONNECTION, *row_names.SOURCES)
 
 
@@ -51,6 +53,7 @@ class Progress(Struct, frozen=True, array_like=True, gc=False):
     shared: SharedProgress | None = None
     done: bool = False  # a part has finished, and its ids wait to be collected
     is_early: bool = False  # see `begin_early`
+    chunks_of: tuple[bytes, ...] = ()  # the pass wants only the records with these sources
 
 
 class Visit(Struct, frozen=True, array_like=True, gc=False):
@@ -81,9 +84,15 @@ def start(tx: Transaction, job: Erasure, roots: Iterable[bytes], is_early: bool 
     """Enqueue this erasure job, starting from these rows."""
     roots = tuple(set(roots))
     shared = SharedProgress(roots) if tx.tenant == EVERY_TENANT and not job.is_part else None
-    scan_cursor = b"" if row_names.TENANT in roots else None
+    is_whole = row_names.TENANT in roots
+    has_own_sources = not (is_whole or job.is_part or tx.tenant == EVERY_TENANT)
+    chunks_of = tuple(n for n in roots if has_own_sources and n.startswith(_SOURCE))
+    scan_cursor = b"" if is_whole or chunks_of else None
     awaited: dict[str, int] | None = {} if is_early else None
-    tx.save(progress_name(job), Progress(0, awaited, scan_cursor, shared=shared, is_early=is_early))
+    tx.save(
+        progress_name(job),
+        Progress(0, awaited, scan_cursor, shared=shared, is_early=is_early, chunks_of=chunks_of),
+    )
     add_roots(tx, job, roots)
     tx.enqueue(job)
 
@@ -96,7 +105,7 @@ def begin_early(tx: Transaction, job: Erasure, progress: Progress) -> Loading[No
     """
     visits = yield from tx.load(lambda: list(tx.walk(_queue(job), b"")))
     roots = [_decode_visit(visit).name for visit in visits]
-    if progress.scan_cursor is not None:
+    if progress.scan_cursor is not None and not progress.chunks_of:
         roots.append(row_names.TENANT)
     start(tx, Erasure(tx.tenant, tx.nonce()), roots, is_early=True)
 
@@ -123,6 +132,26 @@ def add_roots(tx: Transaction, job: Erasure, names: Iterable[bytes]) -> None:
             _add(tx, job, Visit(0, name))
         if name[:1] in _PINNABLE:
             _add(tx, job, Visit(1, name))
+
+
+def add_scanned(
+    tx: Transaction, job: Erasure, progress: Progress, names: list[bytes]
+) -> Loading[None]:
+    """Add to a job's queue those rows of its pass that it may have to redact."""
+
+    def may_be_chunk(name: bytes) -> bool:
+        record = tx.timeline(name)
+        if record.losing_writes or record.older > _VERSIONS_TO_TRY:
+            return True
+        instants = timelines.instants(tx, name, record)
+        copies = [copy for at in instants for copy in timelines.copies_at(tx, name, record, at)]
+        return any(p.target in progress.chunks_of for copy in copies for p in copy.premises)
+
+    names = [name for name in names if name[:1] in row_names.KINDS]
+    if progress.chunks_of:
+        records = [name for name in names if name.startswith(row_names.RECORD)]
+        names = list(compress(records, (yield from tx.load_each(records, may_be_chunk))))
+    add_roots(tx, job, names)
 
 
 def queued(tx: Transaction, job: Erasure, size: int) -> list[bytes]:
