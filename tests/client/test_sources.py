@@ -53,3 +53,13 @@ def test_forgetting_a_source_erases_the_chunks_that_were_stored(alice):
     assert "secret" not in str(alice.export()) and "Milk." in str(alice.export())
     again = alice.track(diary.publish_chunks(["A secret."]).chunks)
     assert alice.current(again) == again
+
+
+def test_a_stored_shared_chunk_is_served_after_its_tenant_is_erased(st, alice, tenant):
+    source = st.source(tenant).publish("1", parts={"fees": "No fees."}).premise("fees")
+    chunk = alice.remember("No fees.", fact="fees", source=source)
+    alice.forget()
+    assert alice.current([chunk]) == [chunk]
+    assert alice.current([chunk["id"]]) == alice.facts() == []
+    alice.forget(chunk["id"])
+    assert alice.current([chunk]) == []

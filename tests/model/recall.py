@@ -84,6 +84,10 @@ def _stand_for(table, candidates):
     stored = [_stored(table, candidate) for candidate in candidates]
     pairs = list(zip(candidates, stored, strict=True))
     places = [(name(candidate["id"]), _instant(table, candidate, v)) for candidate, v in pairs]
+    places = [
+        (id_, max(at, last.at + 1)) if (last := table.erased_copy(candidate)) else (id_, at)
+        for candidate, (id_, at) in zip(candidates, places, strict=True)
+    ]
     versions, best = {}, {}
     for place in dict.fromkeys(places):
         same = [pair for pair, its_place in zip(pairs, places, strict=True) if its_place == place]

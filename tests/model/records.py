@@ -16,6 +16,7 @@ from tests.model.values import (
     instant,
     name,
     passed,
+    without,
 )
 
 OLDER = -math.inf  # the instant of an undated candidate that counts as older
@@ -110,11 +111,23 @@ class Table:
         """The version that a candidate adds, for one request, where the table lacks it."""
         date = OLDER if at == OLDER else date_of(candidate) or OLDER
         shared = self.sources.is_shared_chunk(candidate)
+        if self.erased_copy(candidate):
+            body = without(candidate, "valid_from")
+            version = Version(id_, at, body, fact_id, False, at, shared_chunk=True)
+            return replace(version, erased=bool(over(self.erases, version)))
         version = Version(id_, at, candidate, fact_id, False, date, shared_chunk=shared)
         last = latest(self.versions_of(id_))
         # Only a write lifts the erasure of an id.
         stays_erased = last.erased if last else any(erase.id == id_ for erase in self.erases)
         return replace(version, erased=stays_erased or bool(over(self.erases, version)))
+
+    def erased_copy(self, candidate):
+        """A shared chunk's latest stored copy, if only erases of everything name it."""
+        last = latest(self.versions_of(name(candidate["id"])))
+        if last and over(self.erases, last) and self.sources.is_shared_chunk(candidate):
+            naming = [erase for erase in self.erases if names(erase, last)]
+            return last if all(erase.everything for erase in naming) else None
+        return None
 
     def retracted(self, version):
         return any(takes_back(retract, version) for retract in self.retracts)

@@ -37,6 +37,7 @@ class Candidate(Struct, frozen=True, eq=False, gc=False):
     written: Instant = NEVER  # when it says that it was written, if it has a `valid_from`
     source: tuple[Premise, ...] = ()
     stored: bool = True  # the table holds its version; assumed until it is matched
+    is_spared: bool = False  # a shared source's chunk, of which the tenant's own copy is erased
 
     @property
     def name(self) -> bytes:

@@ -5,14 +5,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...messages.fields import deadlines
-from ...messages.requests import Candidate
+from ...messages.requests import Candidate, RecallRequest
 from ...state import row_names, timelines
 from ...state.rows import Version
 from ...state.transaction import Loading, Transaction
 from ...values import raw_json
 from ...values.times import FOREVER, NEVER, UNDATED, Instant
 from ..status import fact_index, facts, sources
-from ..status.erased import is_id_erased, text
+from ..status.erased import is_id_erased, is_tenant_erased, text
 
 Best = dict[facts.Entry | None, Candidate]  # the best hit for each version
 
@@ -57,6 +57,24 @@ def best(hits: list[Candidate]) -> Best:
     return by_version
 
 
+def if_spared(tx: Transaction, request: RecallRequest, hit: Candidate) -> Candidate:
+    """Return a hit as newer than its stored copy, if the tenant's erase must not withhold it.
+
+    That erase takes the tenant's own copy of a shared source's current chunk, but not the chunk.
+    """
+    if not any(sources.is_shared_and_current(tx, source, request.as_of) for source in hit.source):
+        return hit
+    record, fact = tx.timeline(hit.name), request.hits[hit.position].fact or hit.fact
+    if not record.latest or record.erased or not is_tenant_erased(tx, copy := record.latest[0]):
+        return hit
+    if fact:
+        tx.fact(fact)  # loads it for the steps that follow
+    if copy.fact and tx.fact(copy.fact).erased:
+        return hit
+    instant = max(hit.instant, copy.instant + 1)
+    return replace(hit, instant=instant, fact=fact, written=NEVER, stored=False, is_spared=True)
+
+
 def untracked(tx: Transaction, hits: list[Candidate]) -> list[Any]:
     """Return the ids of those of these hits that no write has named."""
     return list({hit.key: hit.id for hit in hits if not tx.timeline(hit.name).named}.values())
@@ -78,7 +96,7 @@ def count_as_puts(tx: Transaction, hits: list[Candidate], as_of: Instant) -> lis
             fact=hit.fact,
             valid_until=valid_until,
             expires_at=expires_at,
-            erased=erased[hit.key],
+            erased=erased[hit.key] and not hit.is_spared,
             written=hit.written if hit.instant > UNDATED else NEVER,
             shared_chunk=any(sources.is_shared_and_current(tx, s, as_of) for s in hit.source),
         )

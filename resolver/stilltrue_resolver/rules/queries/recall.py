@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterator
+from functools import partial
 from operator import itemgetter
 
 from ...messages import results
@@ -35,6 +36,9 @@ def resolve(tx: Transaction, request: RecallRequest) -> Loading[Recall]:
                 lacking.append(hit)
     if request.has_chunks:
         hits = yield from _withhold_stale_chunks(tx, hits, request.as_of, result)
+        if tx.timeline(row_names.TENANT).erased:
+            hits = yield from tx.load_each(hits, partial(candidates.if_spared, tx, request))
+            lacking += [hit for hit in hits if hit.is_spared]
     if lacking:
         result.untracked = candidates.untracked(tx, lacking)
         hits = candidates.count_as_puts(tx, hits, request.as_of)
