@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-# Two processes, each with servers of its own. Tests that need a server mostly wait.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Four processes keep two cores busy, because tests that need a server often wait.
+# tests/support/scheduling.py shares the tests out.
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-fast test-lowest soak bench lint lock
 

@@ -16,6 +16,7 @@ import pytest
 from stilltrue.local import KafkaServer, RedisServer, free_port
 from stilltrue.local.server import EmbeddedServer
 from tests.support.deployment import Deployment
+from tests.support.scheduling import parameters_of, schedule
 from tests.support.seeds import seeds
 
 os.environ.pop("STILLTRUE_ADDRESS", None)  # or some tests would write to the developer's own data
@@ -24,6 +25,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # The tests import large libraries, whose objects every full collection would go through again.
 gc.set_threshold(50_000)
+# A test's Kafka does too little to repay the JVM's optimising compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 MARKER_BY_FIXTURE = {
     "kafka_server": "kafka",
@@ -46,17 +49,18 @@ UNMARKED = "This test uses a server, so mark it `kafka`, `redis` or `postgres`."
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects by marker
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Mark each test by the fixtures that it requests, directly or through others."""
     if len(seeds(1)) == 1:
         items[:] = filterfalse(_is_for_longer_runs, items)
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        fixtures = set(item.fixturenames) - set(parameters)
+        fixtures = set(item.fixturenames) - set(parameters_of(item))
         for fixture in fixtures & MARKER_BY_FIXTURE.keys():
             item.add_marker(MARKER_BY_FIXTURE[fixture])
         if fixtures & SLOW_FIXTURES or item.nodeid.startswith(SLOW_TESTS):
             item.add_marker("slow")
+    if config.getoption("loadgroup", False):
+        schedule(items)
 
 
 def pytest_collection_finish():
@@ -64,7 +68,7 @@ def pytest_collection_finish():
 
 
 def _is_for_longer_runs(item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    parameters = parameters_of(item)
     is_always_run = item.path.name in ALWAYS_ON_SQLITE and parameters.get("seed", 0) < 2
     return parameters.get("store") == "sqlite" and not is_always_run
 
