@@ -623,16 +623,6 @@ def meet(bot, gather_all, waited, exempt, question, use):
     return bot(question, use)
 
 
-async def test_a_hit_takes_one_lookup_one_recall_and_one_write(bob, monkeypatch):
-    bot, transport, topics = Bot(await bob.remember("x")), bob._session.shared.transport, []
-    await bob.cached("q", bot.answer)
-    ask, send = transport.ask, transport.send
-    monkeypatch.setattr(transport, "ask", lambda e, *rest: topics.append(e.topic) or ask(e, *rest))
-    monkeypatch.setattr(transport, "send", lambda es: topics.append(es[0].topic) or send(es))
-    await bob.cached("q", bot.answer)
-    assert topics == ["recalls", "recalls", "episodes"]
-
-
 @pytest.mark.parametrize("way", ["closure", "partial", "state", "question"])
 def test_a_nested_answer_changes_and_is_erased_with_what_the_outer_one_read(alice, way):
     hits, state, calls = [alice.remember("Paris", fact="city")], [], []

@@ -26,6 +26,7 @@ class AsyncLedger(TenantMethods):
 
         Episodes that were kept for an `audience` count only if you name it.
         """
+        await self._session.shared.send_deferred()
         page = await self._session.ask_pages("uses", size=None, op="stats", audience=audience)
         by_use: dict[bytes, list[Json]] = defaultdict(list)
         for figures in page["uses"]:  # one use may appear on several pages
@@ -49,6 +50,7 @@ class AsyncLedger(TenantMethods):
         something may go without reuse or verification, and `expiring_days` how soon an expiry must
         be to count. `audience` is as for `stats`. With `close=True`, all that it returns is closed.
         """
+        await self._session.shared.send_deferred()
         page = await self._session.ask_pages(
             "findings",
             op="review",

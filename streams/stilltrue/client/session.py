@@ -43,6 +43,7 @@ from .encoding import (
     without_none,
 )
 from .transport.base import Envelope, Transport
+from .transport.deferring import Deferring
 from .transport.pacing import UNPACED, Pacer
 from .transport.thread import ThreadTransport
 from .types import FactHook, Id, When
@@ -126,6 +127,26 @@ class Session:
             await self.on_event_loop(send_paced)
         elif envelopes:
             await self.transport.send(envelopes)
+
+    async def defer(self, envelopes: list[Envelope], *, read_back: bool = False) -> None:
+        """Send writes without waiting for a server. With `read_back`, later requests see them."""
+
+        async def defer(transport: Transport) -> None:
+            if isinstance(transport, Deferring):
+                transport.defer(envelopes, read_back)
+            else:
+                await transport.send(envelopes)
+
+        await self.on_event_loop(defer)
+
+    async def send_deferred(self) -> None:
+        """Wait until the writes that were given to `defer` have been sent."""
+
+        async def send(transport: Transport) -> None:
+            if isinstance(transport, Deferring):
+                await transport.send_deferred()
+
+        await self.on_event_loop(send)
 
     async def ask(self, tenant: Id, request: Json, decoder: Decoder = decode) -> Json:
         """Send a request, and return its result or raise its error."""
@@ -255,14 +276,22 @@ class TenantSession:
             raise InvalidMessage("`tenant` is not this tenant.")
         return {"tenant": self.tenant} | message
 
-    async def send(self, topic: str, messages: Iterable[Json]) -> None:
-        """Send the writes, or none of them if one is invalid."""
+    async def send(self, topic: str, messages: Iterable[Json], *, defer: bool = False) -> None:
+        """Send the writes, or none of them if one is invalid.
+
+        With `defer` it does not wait for them to be stored. This client's next request does.
+        """
         envelopes = await self.shared.encode_writes(topic, map(self.with_tenant, messages))
-        await self.shared.send(envelopes)
+        await self._send(envelopes, defer)
 
     async def send_op(self, topic: str, op: str, at: When | None, **fields: Any) -> None:
         """Send one write other than a put, with the fields that are not None."""
         await self.send(topic, [without_none(op=op, **fields, at=or_now(at))])
+
+    async def report_reuse(self, connection: Id) -> None:
+        """Tell the ledger that a connection was used again, without waiting for that."""
+        note = {"op": "reused", "tenant": self.tenant, "connection_id": connection, "at": now()}
+        await self.shared.defer([self.shared.encode_write("episodes", note)])
 
     async def put(
         self,
@@ -271,11 +300,13 @@ class TenantSession:
         *,
         may_be_erased: bool = False,
         may_rewrite: bool = False,
+        defer: bool = False,
     ) -> list[Json]:
         """Date, check and send puts, and return them. A shared source's chunks are not sent.
 
         `may_be_erased` sends even what an erase covers. `may_rewrite` has every record retract the
         versions that would outrank it, which otherwise only one with `valid_from` does.
+        `defer` is as for `send`.
         """
         with refusals():
             messages = as_list(messages, "The messages")
@@ -293,7 +324,7 @@ class TenantSession:
         if rewritten := [put for put in outgoing.values() if may_rewrite or put.get("valid_from")]:
             retractions = await rewrites.retractions(self.shared, rewritten)
             envelopes += await self.shared.encode_writes(topic, map(self.with_tenant, retractions))
-        await self.shared.send(envelopes)
+        await self._send(envelopes, defer)
         return dated
 
     async def erase(self, topic: str, target: Json, wait: float) -> Receipt:
@@ -365,6 +396,10 @@ class TenantSession:
                 "an old truth again, leave out `at`, and give a record's date as `valid_from`.",
                 ids,
             )
+
+    async def _send(self, envelopes: list[Envelope], defer: bool) -> None:
+        shared = self.shared
+        await (shared.defer(envelopes, read_back=True) if defer else shared.send(envelopes))
 
 
 class TenantMethods:

@@ -9,7 +9,6 @@ from .adapters.fields import Fields
 from .adapters.filters import Where
 from .connections import ConnectionMethods
 from .encoding import id_text, now
-from .ledger import AsyncLedger
 from .premises import Premises
 from .reading.facts import Prefix, list_facts, look_up
 from .records import RecordMethods
@@ -115,7 +114,7 @@ class AsyncUse:
         async def read() -> Read:
             checked = await ConnectionMethods(self._session).check(id)
             if checked.status == "valid":
-                await AsyncLedger(self._session).reused(id)
+                await self._session.report_reuse(id)
             if checked.connection and checked.status in ("valid", "inspect"):
                 return Read(checked.contribution, [_as_premise(checked.connection)])
             self._unusable_connections.add(id_text(id))

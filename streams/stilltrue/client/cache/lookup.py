@@ -15,7 +15,6 @@ from ...errors import InvalidMessage
 from ..adapters.fields import instant
 from ..connections import ConnectionMethods
 from ..encoding import id_text, now, refusals, without_none
-from ..ledger import AsyncLedger
 from ..premises import next_edition_date
 from ..types import CachedAnswer
 from ..use import AnswerFunction, AsyncUse
@@ -102,7 +101,7 @@ class CacheMethods(ConnectionMethods):
                     if hit:
                         assert stored and stored.connection
                         connection = stored.connection | changes
-                        await AsyncLedger(session).reused(stored.id)
+                        await session.report_reuse(stored.id)
                     else:
                         id = stored.id if stored else str(uuid4())
                         connection = without_none(id=id, **purpose) | _with_fields(changes, fields)
@@ -110,7 +109,7 @@ class CacheMethods(ConnectionMethods):
                         if changes:
                             edition = connection | {"updated_at": date}
                             (connection,) = await session.put(
-                                "connections", [edition], may_be_erased=True
+                                "connections", [edition], may_be_erased=True, defer=hit
                             )
                     except InvalidMessage as error:
                         log.warning("An answer was not cached: %s", error)
@@ -130,7 +129,8 @@ class CacheMethods(ConnectionMethods):
         if len(answers) > 1:  # processes raced: keep the best answer, and close the others
             answers.sort(key=lambda c: (reusable_trace(c, code, None) is None, c.status != "valid"))
             for duplicate in answers[1:]:
-                await self.close(duplicate.id)
+                close = {"op": "close", "id": duplicate.id, "at": now()}
+                await self._session.send("connections", [close], defer=True)
         return answers[0] if answers else None
 
 

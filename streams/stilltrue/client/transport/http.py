@@ -16,7 +16,8 @@ from ...errors import BadSettings, NoAnswer, StillTrueError, Unreachable
 from ...settings import variable
 from ..encoding import ERRORS
 from . import wire
-from .base import Closable, Envelope, NoticeSubscription, needs_fact_key, require_fact_key
+from .base import Envelope, NoticeSubscription, needs_fact_key, require_fact_key
+from .deferring import Deferring
 
 _TIMEOUT = 30  # seconds, beyond what a call was told to wait
 _ERRORS = ERRORS | {"unauthorized": BadSettings, "forbidden": BadSettings, "no_receipt": NoAnswer}
@@ -35,10 +36,11 @@ class _Accepted(msgspec.Struct):
     receipts: list[msgspec.Raw] = []
 
 
-class HttpTransport(Closable):
+class HttpTransport(Deferring):
     """Sends messages to a worker's HTTP API."""
 
     def __init__(self, address: str, token: str | None, fact_key: FactKey) -> None:
+        super().__init__()
         self._unchecked_fact_key: FactKey | None = fact_key
         self._url = _parse_url(address)
         if token and not (token.isascii() and token.isprintable()):
@@ -51,6 +53,7 @@ class HttpTransport(Closable):
             await self._write(batch, _TIMEOUT)
 
     async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
+        await self.before_request()
         if envelope.topic == "recalls":
             return [await self._post("recalls", seconds, data=envelope.value)]
         return list(map(bytes, (await self._write([envelope], seconds)).receipts))
@@ -62,6 +65,7 @@ class HttpTransport(Closable):
         return subscription
 
     async def close(self) -> None:
+        await self.send_deferred()
         self.closed = True
         session, self._http = self._http, None
         if session:

@@ -20,13 +20,13 @@ from ...kafka.results import ResultListener, reply_partition
 from ...kafka.tail import Tail
 from ...settings import Settings
 from .base import (
-    Closable,
     Envelope,
     NoticeSubscription,
     client_errors,
     needs_fact_key,
     require_fact_key,
 )
+from .deferring import Deferring
 
 _LOOKUP_WITHIN = 2  # seconds that a write waits to learn the workers' fact key
 _LOOKUP_EVERY = 60  # seconds, for as long as no worker has recorded one
@@ -36,10 +36,11 @@ log = logging.getLogger("stilltrue")
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class KafkaTransport(Closable):
+class KafkaTransport(Deferring):
     """Sends messages to the topics, and reads one partition of `reply_to` or of the results."""
 
     def __init__(self, settings: Settings, reply_to: str | None) -> None:
+        super().__init__()
         self._settings = settings
         self._cluster = Cluster(settings)
         self._producer = Producer(settings)
@@ -65,6 +66,7 @@ class KafkaTransport(Closable):
 
     async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
         """Send a request, and return its result, or all the pages of a receipt."""
+        await self.before_request()
         self.require_open()
         try:
             with client_errors():
@@ -93,6 +95,7 @@ class KafkaTransport(Closable):
 
     async def close(self) -> None:
         """Disconnect for good."""
+        await self.send_deferred()
         self.closed = True
         await self._results.close()
         await asyncio.gather(self._producer.close(), self._cluster.close())
