@@ -5,7 +5,6 @@ methods that it names. Three things do not count: what the code itself changes, 
 records, which must reach the answer through `use`; and the inside of a library's client.
 """
 
-import dis
 import inspect
 import re
 import sys
@@ -16,12 +15,13 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property, lru_cache, partial
-from itertools import chain, pairwise, repeat
+from itertools import chain, repeat
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from .bytecode import Change, analyze
 from .digests import digest
 
 _CONSTANTS = (str, bytes, int, float, complex, range, Enum, Decimal, UUID, PurePath)
@@ -32,26 +32,16 @@ _LIBRARIES = (
     f"{Path(__file__).parents[2]}/",
 )
 _CONSTRUCTORS = ("__init__", "__post_init__")
-_MUTATORS = re.compile("(append|extend|pop)(left)?|insert|remove|clear|update|setdefault|popitem")
 _SETTINGS = re.compile("Template|Namespace")  # library classes that count, as Pydantic models do
 _PYDANTIC = "__pydantic_validator__"
 _ID_FIELDS = ("id", "id_", "ids")
 _LARGEST_SETTING = 256  # entries; a longer list or dict is a store
 
 
-class _Bytecode(NamedTuple):
-    """What a code object does, together with the functions defined inside it."""
-
-    digest: str
-    globals: frozenset[str]
-    attributes: frozenset[str]
-    changed: frozenset[str]  # see `_changed`
-
-
 class _Variable(NamedTuple):
-    """A described value, which counts unless the code changes it under one of these names."""
+    """A described value, which counts unless the code changes one of these places."""
 
-    names: set[str]
+    places: set[Any]  # a variable's name, an object's id, or an object's id and an attribute
     value: Any
 
 
@@ -65,7 +55,7 @@ def is_independent(inner: Any, outer: Any) -> bool:
     nested, around = _Fingerprinter(inner), _Fingerprinter(outer)
     function = inspect.unwrap(inner)
     is_known = around.reaches(getattr(function, "__self__", function))
-    return is_known and nested.names.isdisjoint(around.changed - nested.changed)
+    return is_known and nested.names.isdisjoint(around.changed_names - nested.changed_names)
 
 
 class _Fingerprinter:
@@ -77,7 +67,9 @@ class _Fingerprinter:
         self._containers: set[int] = set()  # the ids of those being described, to end a cycle
         self._attributes = {"__call__"}  # that the code reads, of any object
         self.names: set[str] = set()  # of all that the code reads
-        self.changed: set[str] = set()  # the names of what it changes
+        self.changed_names: set[str] = set()  # of all that it changes, in whichever object
+        self._changed: set[Any] = set()  # the places that it is known to change
+        self._arguments: dict[int, list[tuple[str, Any]]] = {}  # from `partial`, by function id
         function = inspect.unwrap(answer)
         while isinstance(function, partial):
             function = inspect.unwrap(function.func)
@@ -90,7 +82,9 @@ class _Fingerprinter:
                 names = sorted(self._attributes - seen)
                 seen.update(names)
                 self._parts += [self._member(owner, *pair) for pair in _attributes(owner, names)]
-        bytecode = [_analyze(function.__code__).digest for function in self._functions]
+        for described in self._functions:
+            self._note_changes(described)
+        bytecode = [analyze(function.__code__).digest for function in self._functions]
         self.digest = digest([self._without_changed(self._parts), bytecode])
 
     def reaches(self, value: Any) -> bool:
@@ -105,16 +99,48 @@ class _Fingerprinter:
         return [
             self._without_changed(item)
             for item in part
-            if not (isinstance(item, _Variable) and item.names & self.changed)
+            if not (isinstance(item, _Variable) and item.places & self._changed)
         ]
 
-    def _variable(self, value: Any, *names: str) -> _Variable:
-        self.names.update(names)
-        return _Variable(set(names), [names[0], self._describe(value)])
+    def _variable(self, value: Any, name: str, *owners: Any) -> _Variable:
+        self.names.add(name)
+        places: list[Any] = [(id(owner), name) for owner in owners] or [name]
+        return _Variable({id(value), *places}, [name, self._describe(value)])
 
     def _member(self, owner: Any, name: str, value: Any) -> _Variable:
         classes = (owner if isinstance(owner, type) else type(owner)).__mro__
-        return self._variable(value, f".{name}", *(f"{c.__qualname__}.{name}" for c in classes))
+        return self._variable(value, name, owner, *classes)
+
+    def _note_changes(self, function: FunctionType) -> None:
+        """Note the places that a function changes. One that cannot be told still counts."""
+        if function.__name__ in _CONSTRUCTORS or not self._is_own_function(function):
+            return
+        code = analyze(function.__code__)
+        self._changed |= code.rebound
+        self.changed_names |= code.rebound | {change.path[-1] for change in code.changes}
+        variables = [*_variables(function), *self._arguments.get(id(function), ())]
+        for change in code.changes:
+            root, *names = change.path
+            values = [value for name, value in variables if name == root]
+            values = values or self._receivers(function, change)
+            assigned = None if change.kind == "mutate" else names.pop()
+            for name in names:
+                values = [part for value in values for part in _parts_named(value, name)]
+            for value in values:
+                owners = (value, getattr(value, "__dict__", value))
+                self._changed |= {(id(o), assigned) for o in owners} if assigned else {id(value)}
+
+    def _receivers(self, method: FunctionType, change: Change) -> list[Any]:
+        """Return the objects that a method's `self` stands for in a change, where that is clear."""
+        if change.path[0] not in method.__code__.co_varnames[:1]:
+            return []
+        kind = method.__qualname__.rpartition(".")[0]
+        objects = [value for value, _ in self._objects if kind in _class_names(value)]
+        # Where there may be several, a setter could be called on any one and not on the others.
+        return [] if change.kind == "assign" and len(objects) > 1 else objects
+
+    def _is_own_function(self, function: FunctionType) -> bool:
+        return self._is_own(function.__code__.co_filename, function.__module__)
 
     def _describe(self, value: Any) -> Any:
         """Return a JSON value that stands for `value`, and note what else it reaches."""
@@ -141,6 +167,8 @@ class _Fingerprinter:
                 *zip(chain(names, repeat("")), value.args, strict=False),
                 *value.keywords.items(),
             ]
+            function = getattr(value.func, "__func__", value.func)
+            self._arguments.setdefault(id(function), []).extend(arguments)
             return [self._describe(value.func), *(self._variable(v, n) for n, v in arguments)]
         if isinstance(value, list | dict):
             return self._container(value)
@@ -157,7 +185,9 @@ class _Fingerprinter:
         self._containers.add(id(value))
         entries = list(value.items() if isinstance(value, dict) else enumerate(value))
         described = [
-            self._variable((key, item), f".{key}" if isinstance(key, str) else "")
+            self._variable(
+                item, key if isinstance(key, str) else digest(self._describe(key)), value
+            )
             for key, item in entries
             if not _holds_records(item)
         ]
@@ -177,34 +207,27 @@ class _Fingerprinter:
         elif value is not kind and (_SETTINGS.search(kind.__name__) or hasattr(kind, _PYDANTIC)):
             fields = getattr(value, "__dict__", {})
             state = {
-                f".{name}"
+                (id(fields), name)
                 for name, field in fields.items()
                 if name.startswith("_") or (type(field) is int and _is_changed_by(kind, name))
             }
-            return [kind.__qualname__, *(f for f in self._container(fields) if not f.names & state)]
+            return [
+                kind.__qualname__,
+                *(f for f in self._container(fields) if not f.places & state),
+            ]
         return kind.__qualname__
 
     def _function(self, function: FunctionType) -> Any:
         if function in self._functions:
             return self._functions.index(function)
         self._functions.append(function)
-        if not self._is_own(function.__code__.co_filename, function.__module__):
+        if not self._is_own_function(function):
             # A library's decorator holds the program's function in its closure.
             wrapped = tuple(value for _, value in _closure(function) if inspect.isfunction(value))
             return [function.__qualname__, self._describe(wrapped)]
-        code = _analyze(function.__code__)
-        if function.__name__ not in _CONSTRUCTORS:
-            self.changed |= code.changed
+        code = analyze(function.__code__)
         self._attributes |= code.attributes
-        names = sorted(name for name in code.globals if name in function.__globals__)
-        parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
-        variables = (
-            *_closure(function),
-            *((name, function.__globals__[name]) for name in names),
-            *zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False),
-            *(function.__kwdefaults__ or {}).items(),
-        )
-        self._parts += [self._variable(value, name) for name, value in variables]
+        self._parts += [self._variable(value, name) for name, value in _variables(function)]
         return code.digest
 
     def _is_own(self, file: str | None, module: str | None) -> bool:
@@ -232,6 +255,30 @@ def _attributes(owner: Any, names: list[str]) -> Iterator[tuple[str, Any]]:
                 yield name, getattr(owner, name) if inspect.ismemberdescriptor(value) else value
 
 
+def _variables(function: FunctionType) -> list[tuple[str, Any]]:
+    """Return the names and values of a function's closure, globals and defaults."""
+    code = function.__code__
+    names = sorted(name for name in analyze(code).globals if name in function.__globals__)
+    parameters = code.co_varnames[: code.co_argcount]
+    return [
+        *_closure(function),
+        *((name, function.__globals__[name]) for name in names),
+        *zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False),
+        *(function.__kwdefaults__ or {}).items(),
+    ]
+
+
+def _class_names(value: Any) -> list[str]:
+    return [c.__qualname__ for c in (value if isinstance(value, type) else type(value)).__mro__]
+
+
+def _parts_named(owner: Any, name: str) -> list[Any]:
+    """Return the owner's entry or attribute of this name, if it has one."""
+    if isinstance(owner, dict):
+        return [owner[name]] if name in owner else []
+    return [value for _, value in _attributes(owner, [name])]
+
+
 def _is_record(value: Any) -> bool:
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     return any(fields.get(name) is not None for name in _ID_FIELDS)
@@ -248,10 +295,11 @@ def _holds_records(value: Any) -> bool:
 def _is_changed_by(kind: type, attribute: str) -> bool:
     """Return whether a class changes an attribute after construction, as it does a counter."""
     return any(
-        f"{base.__qualname__}.{attribute}" in _analyze(method.__code__).changed
+        change.path == (*method.__code__.co_varnames[:1], attribute)
         for base in kind.__mro__
         for method in vars(base).values()
         if isinstance(method, FunctionType) and method.__name__ not in _CONSTRUCTORS
+        for change in analyze(method.__code__).changes
     )
 
 
@@ -259,63 +307,3 @@ def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the variable has no value yet
             yield name, cell.cell_contents
-
-
-def _analyze(code: CodeType) -> _Bytecode:
-    return _summary(code, code.co_qualname)  # methods of two classes may compare equal
-
-
-@lru_cache(maxsize=4096)
-def _summary(code: CodeType, qualname: str) -> _Bytecode:
-    """Summarize bytecode without its name and line numbers, so that moving it keeps its answers."""
-    inner = [_analyze(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    instructions = list(dis.get_instructions(code))
-
-    def operands(*operations: str) -> frozenset[str]:
-        return frozenset(step.argval for step in instructions if step.opname in operations)
-
-    signature = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    constants = [_literal(constant) for constant in code.co_consts]
-    nonlocals = operands("STORE_DEREF").intersection(code.co_freevars)
-    changed = operands("STORE_GLOBAL").union(nonlocals, _changed(instructions, signature, qualname))
-    return _Bytecode(
-        digest([code.co_code, code.co_exceptiontable, code.co_names, signature, constants]),
-        operands("LOAD_GLOBAL", "LOAD_NAME").union(*(part.globals for part in inner)),
-        operands("LOAD_ATTR", "LOAD_METHOD").union(*(part.attributes for part in inner)),
-        changed.union(*(part.changed.difference(code.co_cellvars) for part in inner)),
-    )
-
-
-def _changed(steps: list[dis.Instruction], signature: tuple[str, ...], name: str) -> Iterator[str]:
-    """Yield the names of what the function `name` assigns to or changes in place.
-
-    `log.append(…)` gives `log`. `stats.calls += 1` and `stats["calls"] += 1` give `.calls`, and in
-    a method of `Bot`, `self.calls += 1` gives `Bot.calls`.
-    """
-    # The instructions of a target such as `self.stats["calls"]` all start at one column.
-    paths: dict[Any, list[str]] = {}
-    owner = name.rpartition(".")[0]
-    for before, step in pairwise(steps):
-        start = step.positions and (step.positions.lineno, step.positions.col_offset)
-        is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
-        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
-            variable = step.argval[-1] if isinstance(step.argval, tuple) else step.argval
-            is_local = "FAST" in step.opname and variable not in signature
-            paths[start] = ["(local)" if is_local else variable]
-        path = paths.setdefault(start, ["(local)"])
-        is_subscript = step.opname in ("BINARY_SUBSCR", "STORE_SUBSCR", "COPY")
-        is_mutator = is_attribute and _MUTATORS.fullmatch(step.argval)
-        if is_attribute and not is_mutator and path[-1] != f".{step.argval}":
-            path.append(f".{step.argval}")
-        elif is_subscript and before.opname == "LOAD_CONST" and isinstance(before.argval, str):
-            path.append(f".{before.argval}")
-        if is_mutator or step.opname in ("STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR"):
-            is_self = len(path) == 2 and path[0] in signature[:1] and owner[-1:] not in ("", ">")
-            if path[0] != "(local)":
-                yield owner + path[1] if is_self else path[-1]
-
-
-def _literal(constant: Any) -> Any:
-    if isinstance(constant, CodeType):
-        return _analyze(constant).digest
-    return sorted(map(ascii, constant)) if isinstance(constant, frozenset) else ascii(constant)

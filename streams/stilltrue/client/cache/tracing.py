@@ -5,7 +5,9 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from types import FrameType
@@ -20,12 +22,15 @@ from ..session import TenantSession
 from ..use import AnswerFunction, AsyncUse, CacheLookup, Read
 from .code import is_independent
 from .digests import digest, digest_of_hits
-from .frames import may_call, remainder, suspended_frames
+from .frames import holds, remainder, suspended_frames
+from .lines import LineWatch
 from .values import typed
 
 # A function that catches every exception and retries would never end, so stop it only so often.
 _MAX_STOPS = 10
 _CLIENT = f"{Path(__file__).parents[1]}/"
+# The `use` of each answer function that is running, the outermost first.
+_running: ContextVar[tuple["TracedUse", ...]] = ContextVar("running", default=())
 
 
 class Stopped(BaseException):
@@ -48,8 +53,8 @@ class Inherited(NamedTuple):
 class TracedUse(AsyncUse):
     """A `use` that takes a checkpoint after each call: a digest of all that it has returned.
 
-    Reaching the stored answer's last checkpoint is a hit, if no further call can follow. A
-    checkpoint that the stored answer does not have is a miss, and then `claim` says whether to go
+    Reaching the stored answer's last checkpoint is a hit, as soon as no further call can follow.
+    A checkpoint that the stored answer does not have is a miss, and then `claim` says whether to go
     on or to wait for another caller.
     """
 
@@ -79,6 +84,7 @@ class TracedUse(AsyncUse):
         self._answer: AnswerFunction | None = None
         self._coroutine: Any = None  # the function's, if it is async
         self._frame: FrameType | None = None  # that of `run`
+        self._watch = LineWatch(self._stop_if_past_last_call)
 
     @property
     def checkpoints(self) -> list[str]:
@@ -91,6 +97,7 @@ class TracedUse(AsyncUse):
         Whatever the function returns or raises after it was stopped is ignored.
         """
         self._expected, self._answer, self._frame = expected, answer, inspect.currentframe()
+        token = _running.set((*_running.get(), self))
         try:
             value = self._coroutine = answer(self._question, self)
             if inspect.isawaitable(value):
@@ -102,6 +109,8 @@ class TracedUse(AsyncUse):
                 raise
             return None
         finally:
+            self._watch.stop()
+            _running.reset(token)
             with self._lock:
                 self.state, self._frame = self.state or "computed", None
 
@@ -124,6 +133,11 @@ class TracedUse(AsyncUse):
         return Inherited((), () if is_literal else origins)
 
     def premise(self, *premises: Json) -> None:
+        for use in (self, *self._nested()):
+            if use._session.tenant == self._session.tenant:
+                use._declare(premises)
+
+    def _declare(self, premises: tuple[Json, ...]) -> None:
         if self.state is None:
             super().premise(*premises)
             self.declared.add(*premises)
@@ -135,22 +149,35 @@ class TracedUse(AsyncUse):
         unusable = self._unusable_connections
         return premise["kind"] == "connection" and id_text(premise["id"]) in unusable
 
+    def _nested(self) -> list["TracedUse"]:
+        """Return the `use` of each answer that is being computed inside this one's function."""
+        running = _running.get()
+        inside = running[running.index(self) + 1 :] if self in running else running
+        return [use for use in inside if use.state is None]
+
     async def _use(self, read: Callable[[], Awaitable[Read]]) -> Any:
+        """Trace a read. If a nested answer makes it, it is an input of that answer too."""
+        for use in (self, *self._nested()):
+            read = partial(use._trace, read, use._session.tenant == self._session.tenant)
+        return (await read()).value
+
+    async def _trace(self, read: Callable[[], Awaitable[Read]], is_own_tenant: bool) -> Read:
         if self.state is not None:
             self._stop()
-            return (await read()).value
+            return await read()
         task = _current_task()
         call = _Call("" if task is None or task is self._task else task.get_name())
         self._calls.append(call)
         result = await read()
-        self._premises.add(*result.premises)
+        if is_own_tenant:
+            self._premises.add(*result.premises)
         if result.is_hits:
             call.digest = digest_of_hits(result.value, result.fields, self._session.fact_key)
         else:
             with suppress(InvalidMessage):  # it cannot be compared, so this answer is not reused
                 call.digest = digest(repr(typed(result.value)))
         self._checkpoint()
-        return result.value
+        return result
 
     def _checkpoint(self) -> None:
         with self._lock:
@@ -163,21 +190,54 @@ class TracedUse(AsyncUse):
                 [[call.digest for call in calls], declared, *self.inherited.digests]
             )
             self._checkpoints.append(checkpoint)
-            if [checkpoint] == self._expected[-1:] and self._is_last_call():
-                self.state = "hit"
+            if self._is_at_last_checkpoint():
+                if self._is_last_call():
+                    self.state = "hit"
+                else:
+                    self._watch_for_the_end()
             elif checkpoint not in self._expected and not self.claim():
                 self.state = "wait"
         self._stop()
 
+    def _is_at_last_checkpoint(self) -> bool:
+        is_last = bool(self._expected) and self._checkpoints[-1:] == self._expected[-1:]
+        return is_last and self._all_returned()
+
     def _is_last_call(self) -> bool:
-        """Return whether neither the function nor a task that it started can call this again."""
+        """Return whether neither the function nor a task that it started can read any more."""
         stack = self._stack()
         if stack is None or any(remainder(frame).loops for frame in stack):
             return False
         tasks = asyncio.all_tasks() - self._earlier_tasks if self._task else ()
         for coroutine in (self._coroutine, *(task.get_coro() for task in tasks)):
             stack += suspended_frames(coroutine)
-        return not any(may_call(frame, self, or_premise=not self._calls) for frame in stack)
+        for frame in stack:
+            rest = remainder(frame)
+            if self._is_in(frame, rest.loads if self._calls else rest.loads | rest.premise_loads):
+                return False
+        return True
+
+    def _is_in(self, frame: FrameType, names: set[str]) -> bool:
+        """Return whether these variables lead to this `use`, or to that of an outer answer."""
+        return holds(frame, names, (self, *_running.get()))
+
+    def _watch_for_the_end(self) -> None:
+        """Follow the function out of its loop or branch, unless it may hand `use` to other code."""
+        stack = self._stack() if _current_task() is self._task else None
+        if stack and not any(self._is_in(frame, remainder(frame).passed_on) for frame in stack):
+            self._watch.start(stack)
+        elif stack:
+            self._watch.stop()
+
+    def _stop_if_past_last_call(self, frame: FrameType) -> None:
+        """Stop before a line from which no read can follow, if that still saves a call."""
+        rest = remainder(frame)
+        if self.state is not None or not self._is_at_last_checkpoint() or rest.is_cleanup:
+            return
+        saves_a_call = any(remainder(caller).calls for caller in self._stack() or ())
+        if saves_a_call and not self._is_in(frame, rest.operands) and self._is_last_call():
+            self.state = "hit"
+            self._stop()
 
     def _stack(self) -> list[FrameType] | None:
         """Return the program's frames between the function or its task and here.
