@@ -3,16 +3,18 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stilltrue_resolver import times, wall_clock
-from stilltrue_resolver.engine import Failure, Failures
 
 from ..settings import Settings
 from . import output
 from .app import AsJson, app, command
+
+if TYPE_CHECKING:
+    from stilltrue_resolver.engine import Failure, Failures
 
 _FLAGS = ("redis", "prefix")
 
@@ -23,7 +25,7 @@ app.add_typer(jobs, name="jobs", rich_help_panel="Operating")
 @command(None, _FLAGS, name="list", within=jobs)
 def list_jobs(settings: Settings, as_json: AsJson = False) -> None:
     """List the background jobs that were set aside, each with its cause."""
-    failures = asyncio.run(_on_redis(settings, Failures.listed))
+    failures = asyncio.run(_on_redis(settings, lambda failures: failures.listed()))
     entries = [failure.describe() | {"at": times.format(failure.at)} for failure in failures]
     if as_json:
         output.print_json(entries)
@@ -46,9 +48,10 @@ def retry(
 
 
 async def _on_redis(
-    settings: Settings, call: Callable[[Failures], Awaitable[list[Failure]]]
-) -> list[Failure]:
-    from stilltrue_resolver.store.redis import RedisStore  # slow to import
+    settings: Settings, call: Callable[["Failures"], Awaitable[list["Failure"]]]
+) -> list["Failure"]:
+    from stilltrue_resolver.engine import Failures  # these are slow to import
+    from stilltrue_resolver.store.redis import RedisStore
 
     store = RedisStore(settings.redis, settings.prefix)
     try:
