@@ -60,6 +60,14 @@ def test_a_load_leaves_little_waiting_and_runs_near_the_full_rate(rate, delay):
     assert workers.done_at < 1.2  # the work takes one second
 
 
+def test_distant_workers_are_kept_busy_too():
+    workers, load = Workers(10_000, 0.05), [Envelope("writes", b"alice", b"{}")] * 50_000
+    with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
+        runner.run(Pacer().send(load, workers.send, workers.caught_up))
+    assert workers.longest_lag < 0.2
+    assert workers.done_at < 7  # the work takes five seconds
+
+
 def records(count):
     return [{"id": n, "content": "x"} for n in range(count)]
 

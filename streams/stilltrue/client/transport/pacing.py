@@ -74,7 +74,8 @@ class Pacer:
     def _adjust(self, work: int, seconds: float) -> None:
         """Scale the slices toward the target lag. The network's own delay is no lag."""
         self._quickest = min(self._quickest, seconds)
-        factor = _TARGET_LAG / max(seconds - self._quickest, _TARGET_LAG / 1.5)
+        target = max(_TARGET_LAG, self._quickest)  # less would leave distant workers mostly idle
+        factor = target / max(seconds - self._quickest, target / 1.5)
         self._slice_work = min(max(work * factor, _SMALLEST), _LARGEST)
 
 
