@@ -1,68 +1,116 @@
-// Signs in, draws the navigation, and shows the page that the URL names.
+// Signs in, and shows the page that the address names.
 
-import { get, token } from "./api.js";
-import { connection } from "./connection.js";
-import { card, empty, failure, field, form, h, input, put, select, soft } from "./dom.js";
-import { ledger } from "./ledger.js";
-import { letters } from "./letters.js";
-import { overview } from "./overview.js";
-import { go, here, link } from "./router.js";
-import { queue } from "./queue.js";
-import { recall } from "./recall.js";
-import { timeline } from "./timeline.js";
+import { token } from "./data/api.js";
+import { field, form, input } from "./drawing/forms.js";
+import { redraw } from "./drawing/redraw.js";
+import { name, soft } from "./drawing/widgets.js";
+import { connection } from "./pages/connection.js";
+import { home } from "./pages/home.js";
+import { ledger } from "./pages/ledger.js";
+import { letters } from "./pages/letters.js";
+import { overview } from "./pages/overview.js";
+import { queue } from "./pages/queue.js";
+import { recall } from "./pages/recall.js";
+import { source } from "./pages/source.js";
+import { tenants } from "./pages/tenants.js";
+import { timeline } from "./pages/timeline.js";
+import { drawCaller, drawHeading, drawNavigation } from "./shell/frame.js";
+import { watchHealth } from "./shell/health.js";
+import { here, onAddress, savedScroll } from "./shell/router.js";
+import { loadForTenant } from "./shell/tenant.js";
+import { show, updateStatus } from "./shell/view.js";
 
-const PAGES = { overview, timeline, recall, connection, queue, ledger, letters };
-const part = (selector) => document.querySelector(selector);
+// A page has a `title`, a sentence `about` it and `load`, which returns its content. It may have
+// `controls`, be `offered` only to some callers, and be one that `follows` changes. One that is
+// `ofTenant` needs a tenant in the address, and if it `isList`, a tenant that holds something.
+// One that `isUnlisted` has no link in the navigation.
+const PAGES = {
+  overview,
+  tenants,
+  letters,
+  home,
+  timeline,
+  recall,
+  connection,
+  queue,
+  ledger,
+  source,
+};
 
-let caller;
-let leaving = new AbortController();
+const TOKEN = "\\s*[!-~]+\\s*"; // anything else cannot go in a header
 
-async function start() {
-  try {
+let caller; // what the token may access; undefined until the worker has said
+let shown; // the page, the tenant and the filter that are on the screen
+
+/** Asks the worker who the caller is. The view waits for a worker that cannot say yet. */
+function signIn() {
+  drawHeading("Connecting");
+  const load = async ({ get }) => {
     caller = await get("caller");
-  } catch (error) {
-    if (error.status === 401 || token.get()) return signIn(token.get() && error);
-    return put(part("main"), failure(error));
-  }
-  const signOut = () => (token.set(null), location.reload());
-  put(part("#who"), `Prefix ${caller.prefix}`, token.get() && h("button", { onclick: signOut }, "Forget token"));
-  addEventListener("hashchange", show);
-  show();
+    drawCaller(caller);
+    route();
+  };
+  show(load, { onUnauthorized: askForToken });
 }
 
-function signIn(error) {
-  const submit = (values) => (token.set(values.token.trim()), start());
-  const ask = form("Open", submit, field("Token", input("token", "", { type: "password", required: true })));
-  put(part("main"), h("h1", {}, "This worker needs a token"), error && failure(error), card(null, ask));
+function askForToken(error) {
+  const wasRefused = token.get() !== null;
+  caller = shown = undefined;
+  token.set(null);
+  const submit = (values) => {
+    token.set(values.token.trim());
+    signIn();
+  };
+  const control = input("token", "", { type: "password", required: true, pattern: TOKEN });
+  for (const part of ["nav", "#caller", "#controls"]) redraw(part);
+  drawHeading("This worker needs a token", null, form("Open", submit, field("Token", control)));
+  show(async () => {
+    if (wasRefused) throw error;
+  });
+  control.focus();
 }
 
-function show() {
-  leaving.abort();
-  leaving = new AbortController();
-  const names = Object.keys(PAGES).filter((name) => !caller.tenants || !PAGES[name].forAllTenants);
+/** Returns the `[key, page]` pairs that the caller may open, and the key that the address means. */
+function choose(requested, tenant) {
+  const isOffered = (page) => (tenant || !page.ofTenant) && (page.offered?.(caller) ?? true);
+  const offered = Object.entries(PAGES).filter(([, page]) => isOffered(page));
+  if (offered.some(([key]) => key === requested)) return [offered, requested];
+  if (tenant) return [offered, "home"];
+  return [offered, requested ? "tenants" : offered[0][0]];
+}
+
+/** Shows the page that the address names. `isAdjusted` means other rows of the same data. */
+async function route(isAdjusted = false) {
+  if (!caller) return;
   const { page: requested, query } = here();
-  const name = names.includes(requested) ? requested : names[0];
-  const page = PAGES[name];
-  const tenant = query.tenant ?? caller.tenants?.[0];
+  const { tenant, filter } = query;
+  const [offered, key] = choose(requested, tenant);
+  const page = PAGES[key];
+  const context = { tenant, query, caller };
+  const before = shown;
+  const now = (shown = { page, tenant, filter });
+  const isSamePage = before?.page === page && before.tenant === tenant;
 
-  const item = (target) => h("a", { href: link(target), "aria-current": target === name && "page" }, PAGES[target].title);
-  put(part("nav"), names.map(item));
-  put(part("#tenant"), tenantPicker(name, tenant));
-  document.title = `${page.title} · stilltrue`;
-  put(part("main"),
-    h("header", {}, h("h1", {}, page.title), soft(page.about)),
-    tenant || page.tenantIsOptional
-      ? page.draw({ tenant, query, caller, signal: leaving.signal })
-      : empty("Type a tenant's name into the Tenant box, and press Enter."));
+  if (!isSamePage) redraw("#controls");
+  const title = [page.title, page.ofTenant && soft(" · ", name(tenant))];
+  drawHeading(title, page.about, page.controls?.(context));
+  drawNavigation(offered, key, tenant);
+  if (!isAdjusted) document.querySelector("#controls form")?.reset(); // to the address's values
+  const hasLostFocus = before && !isSamePage && !document.activeElement.closest("nav");
+  if (hasLostFocus) document.querySelector("h1").focus();
+
+  const load = page.ofTenant ? (tools) => loadForTenant(page, tools) : page.load;
+  const previews = !isAdjusted || before.filter !== filter; // else a part would replace more rows
+  const options = { isSamePage, isAdjusted, previews, follows: page.follows };
+  const top = isAdjusted ? null : savedScroll();
+  if (top === 0) scrollTo(0, 0);
+  await show((tools) => load({ ...context, ...tools }), {
+    ...options,
+    onUnauthorized: askForToken,
+  });
+  if (top && shown === now) scrollTo(0, top);
 }
 
-function tenantPicker(page, tenant) {
-  const control = caller.tenants
-    ? select("tenant", caller.tenants.map((name) => [name, name]), tenant)
-    : input("tenant", tenant, { placeholder: "Type a name" });
-  const picker = form(null, (values) => go(page, values), field("Tenant", control));
-  if (caller.tenants) control.addEventListener("change", () => picker.requestSubmit());
-  return picker;
-}
-
-start();
+onAddress(route);
+watchHealth(updateStatus);
+signIn();
