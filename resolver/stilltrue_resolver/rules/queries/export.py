@@ -63,11 +63,14 @@ def entries(tx: Transaction, terms: list[bytes], after: bytes, size: int) -> Loa
     yield
     listed: list[tuple[bytes, _Item | None, bool]] = []  # and whether its term has more
     for term, items in zip(terms, (yield from tx.load_each(terms, first_items)), strict=True):
-        listed += [(term, item, item is not items[-1]) for item in items[:size]] or [
-            (term, None, False)
-        ]
+        listed += [(term, item, item is not items[-1]) for item in items[:size]]
+        if not items:
+            listed.append((term, None, False))
         if len(items) > size:
             break
+    stored = (item[1] for _, item, _ in listed if item)
+    tx.prefetch(version.fact for version in stored if isinstance(version, Version) and version.fact)
+    yield
     lineage = Lineage(tx)
     yield from lineage.trace(_editions(tx, [(name_in(term), item) for term, item, _ in listed]))
 
@@ -140,8 +143,10 @@ def _editions(tx: Transaction, items: list[tuple[bytes, _Item | None]]) -> Itera
     for name, item in items:
         if item and name.startswith(row_names.CONNECTION):
             place, stored = item
-            is_edition = isinstance(stored, Version) and place.startswith(_VERSION)
-            yield from [stored] if is_edition else tx.timeline(name).latest[:1]  # type: ignore[misc]
+            if isinstance(stored, Version) and place.startswith(_VERSION):
+                yield stored
+            else:
+                yield from tx.timeline(name).latest[:1]
 
 
 def _line(tx: Transaction, lineage: Lineage, name: bytes, item: _Item) -> RestoreMessage | None:

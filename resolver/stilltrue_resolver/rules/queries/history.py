@@ -65,6 +65,8 @@ def standing_of(tx: Transaction, name: bytes, version: Version) -> str:
         return "scheduled"
     fact = version.fact or name
     winner = tx.memoized(fact, lambda: next(facts.current(tx, fact), None))
+    if winner and winner[1] is version:
+        return "current"
     is_tied = winner and winner[1].instant == version.instant
     is_current = is_tied and facts.is_current(tx, row_names.key_in(name), version)
     return "current" if is_current else "superseded"
