@@ -12,6 +12,11 @@ from tests.support.rig import Rig
 FACTS = {"op": "facts", "limit": 40}
 
 
+@pytest.fixture(autouse=True)
+def _pages_end_only_when_full(monkeypatch):
+    monkeypatch.setattr(lister, "_PAGE_SECONDS", 600)
+
+
 def put(value, day=1, content="text"):
     dated = {"id": f"m-{value}", "updated_at": f"2026-01-{day:02}"}
     return dated | {"content": content, "metadata": {"fact_id": value}}

@@ -149,7 +149,7 @@ class Cursor(Struct, array_like=True):
         """Return the cursor that a result gave, or the start if there is none."""
         try:
             return msgspec.msgpack.decode(bytes.fromhex(text), type=cls) if text else cls()
-        except ValueError:
+        except (ValueError, msgspec.DecodeError):
             raise Refused("`cursor` is not one that a result gave.") from None
 
     def __str__(self) -> str:

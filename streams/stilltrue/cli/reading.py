@@ -141,7 +141,7 @@ def export(
             )
         if missing := [name for name in tenant or () if name not in exported]:
             raise StillTrueError(f"Nothing is held about {missing[0]!r}.")
-    output.errors.print(f"Exported {count:,} lines of {len(exported - {'*'}):,} tenants.")
+    output.errors.print(f"Exported {count:,} lines. Tenants: {len(exported - {'*'}):,}.")
 
 
 def restore(

@@ -98,7 +98,7 @@ def _items(tx: Transaction, name: bytes, after: bytes) -> Iterator[_Item]:
 def _versions(tx: Transaction, name: bytes, row: Timeline, after: bytes) -> Iterator[_Item]:
     if after[:1] > _VERSION:
         return
-    until = FOREVER - row_names.unpack(after[1:9])
+    until = max(NEVER, FOREVER - row_names.unpack(after[1:9]))
     for instant in tx.read_ahead(timelines.instants(tx, name, row, until)):
         stored = timelines.copies_at(tx, name, row, instant)
         losers = losing_copies.ranked(tx, name, instant) if row.losing_writes and stored[1:] else ()
