@@ -92,8 +92,8 @@ class AsyncSource:
         """Withdraw the source, erase every connection drawn from it, and return the receipt.
 
         For a shared source this happens in every tenant. `wait` is as for a tenant's `forget`, and
-        the error as for `delete`. Chunks that a tenant stored as records keep their text until you
-        forget their ids.
+        the error as for `delete`. A tenant's own source takes with it the chunks that are stored as
+        its records, and the receipt lists them.
         """
         published = await self._published_kinds()
         receipt = await self._session.erase("changes", self._identity, wait)
