@@ -150,7 +150,7 @@ async def test_a_deposed_leader_misleads_no_reader(brokers, cluster):
         assert sum(ends.values()) >= len(batch) and all(ends.values())
         for reader in readers:
             assert await reader.end_offsets() == ends
-            assert (await reader.end_offsets(committed=True)).items() >= ends.items()
+            assert await reader.cluster.offsets(before, END, committed=True) == ends
 
         tails = [Tail(misled, reader.cluster, writes) for reader in readers]
         for tail in tails:
