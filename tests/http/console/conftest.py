@@ -16,10 +16,6 @@ OPTIONS = {
     },
     "firefox": {"channel": "moz-firefox"},  # an ordinary Firefox, not Playwright's own build
 }
-# An ordinary Firefox cannot emulate these.
-NOT_EMULATED = dict.fromkeys(
-    ("color_scheme", "contrast", "forced_colors", "reduced_motion"), "null"
-)
 
 expect.set_options(timeout=60_000)
 
@@ -38,7 +34,7 @@ async def browser():
 @pytest.fixture
 async def page(browser):
     """Every test also shows that no script fails, and that nothing is fetched from elsewhere."""
-    context = await browser.new_context(**NOT_EMULATED)
+    context = await browser.new_context()
     context.set_default_timeout(60_000)
     page = await context.new_page()
     failures, fetched = [], []
