@@ -6,7 +6,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # tests/support/scheduling.py shares the tests out.
 PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-fast test-lowest soak bench lint lock
+.PHONY: demo test test-fast test-lowest test-firefox soak bench lint lock
 
 demo: .venv/.local
 	@$(BIN)/stilltrue demo
@@ -27,6 +27,13 @@ test-lowest: .venv/.local
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints requirements.txt \
 		psutil pytest pytest-asyncio pytest-timeout
 	$(LOWEST)/bin/pytest tests/cli tests/client tests/engine tests/rules tests/worker
+
+# The console's tests, in the Firefox on PATH. The pinned Playwright sends a command that
+# Firefox 157 and older lack, so an older one is put before it.
+FOR_FIREFOX := .venv/firefox
+test-firefox: .venv/.all
+	$(INSTALL) --upgrade --target $(FOR_FIREFOX) playwright==1.62.0
+	PYTHONPATH=$(FOR_FIREFOX) TEST_BROWSER=firefox $(BIN)/pytest tests/http/console
 
 soak: .venv/.all
 	$(BIN)/python -m tests.faults.soak

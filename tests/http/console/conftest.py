@@ -1,4 +1,4 @@
-"""A browser for the console's tests: Chromium, or Firefox with `TEST_BROWSER=firefox`."""
+"""A browser for the console's tests: Chromium, or Firefox under `make test-firefox`."""
 
 import os
 import shutil
