@@ -42,5 +42,5 @@ for turn in CONVERSATION:
     memory.add(turn, user_id="alice", infer=True)
 
 for name, store in ("mem0 alone", yours), ("still true", memory):
-    rows = store.search("What do you know about me?", filters={"user_id": "alice"})["results"]
+    rows = store.get_all(filters={"user_id": "alice"})["results"]
     print(f"{name}:", "; ".join(sorted(row["memory"] for row in rows)))
