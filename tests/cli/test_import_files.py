@@ -112,6 +112,12 @@ def test_a_bad_row_is_named_with_its_column_and_costs_no_other(dry_run, row, cau
     assert (facts(writes), f"line 2: {cause}" in said) == (FACTS, True)
 
 
+def test_a_date_that_does_not_fit_the_given_format_is_not_called_ambiguous(dry_run):
+    saved = CSV.replace("\n", "\n9,pro,Rome,,31/02/2026\n", 1)
+    _, said = dry_run(saved, *WIDE, "--time-format", "%d/%m/%Y", fails=True)
+    assert "line 2: `changed` is '31/02/2026', which does not fit --time-format" in said
+
+
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [

@@ -40,12 +40,13 @@ class DateReader:
         try:
             return instant(value, column)
         except Refused as refusal:
-            advice = (
-                f"It does not fit --time-format {self._format!r}."
-                if self._format
-                else "Or give its format, as in --time-format '%d/%m/%Y %H:%M'."
-            )
-            raise Refused(f"{refusal} It is {str(value)[:40]!r}. {advice}") from None
+            shown = repr(str(value)[:40])
+            if self._format:
+                why = f"`{column}` is {shown}, which does not fit --time-format {self._format!r}."
+            else:
+                advice = "Or give its format, as in --time-format '%d/%m/%Y %H:%M'."
+                why = f"{refusal} It is {shown}. {advice}"
+            raise Refused(why) from None
 
     def _parsed(self, value: Any) -> datetime | None:
         text = value.strip() if isinstance(value, str) else ""
