@@ -121,3 +121,20 @@ async def test_a_load_waits_for_workers_that_are_behind_and_says_so(caplog):
         await st.tenant("alice").remember_all(records(300))
     assert calls[:3] == ["ask"] * 3
     assert "Waiting for the workers" in caplog.text
+
+
+@pytest.mark.parametrize("code", ["unavailable", "internal"])
+async def test_a_load_is_sent_whole_when_the_workers_begin_to_fail(code, caplog):
+    async with AsyncStillTrue("memory://") as st:
+        transport, ask = st.session.transport, st.session.transport.ask
+
+        async def fail_after_the_first(*arguments):
+            if calls.count("ask") == 1:
+                return await ask(*arguments)
+            return [b'{"error":{"code":"%b","message":"Redis may be full."}}' % code.encode()]
+
+        transport.ask = fail_after_the_first
+        calls = record_calls(transport)
+        await st.tenant("alice").remember_all(records(500))
+    assert sum(call for call in calls if call != "ask") == 500
+    assert caplog.text.count("nor paced: Redis may be full.") == 1

@@ -198,7 +198,7 @@ class Session:
         while monotonic() >= self._checks_resume_at:
             try:
                 await session._ask(tenant, {"op": "check", "connection_ids": []}, timeout, grace=1)
-            except (NoAnswer, BadSettings, InvalidMessage) as error:
+            except StillTrueError as error:  # the writes may still be sent, and none must be lost
                 if isinstance(error, Behind) and monotonic() - started < self.timeout:
                     log.warning("Waiting for the workers to catch up before sending more.")
                 else:
