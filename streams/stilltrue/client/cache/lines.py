@@ -41,5 +41,10 @@ class LineWatch:
                 sys.settrace(_trace_no_new_frame if watches else None)
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if event == "line":
-            self._before_line(frame)
+        try:
+            if event == "line":
+                self._before_line(frame)
+        finally:
+            # Refresh `f_locals`. Before 3.13, Python now copies it back into the variables, which
+            # would undo what another thread has assigned in the meantime.
+            _ = frame.f_locals
