@@ -177,7 +177,7 @@ async def test_small_jobs_gather_and_share_batches_but_an_erasure_does_not_wait(
     await rig.put("changes", change("s", 2, 3), tenant="*")
     await reopen(f"t{n}" for n in range(100))
     assert len(rig.sent["reassessments"]) == 100
-    assert len(batches) <= 16
+    assert len(batches) == 1
 
     await rig.put("writes", ending("erase", 3, id="m", request_id="r"))
     await reopen(["later"])

@@ -87,11 +87,11 @@ class Engine:
             move = Move(fence, positions, shards) if fence and positions else None
             run = self.transactor.run
             commits.append(run(writes.apply, work, guard, _split_by_fact, move, writes.first_rows))
-        committed = await gather_all(commits)
+        covered_puts = await gather_all(commits)
         if fence and positions:
             for offsets in self.offsets:
                 offsets |= positions
-        return sum(sum(part.results) for part in committed)
+        return sum(map(sum, covered_puts))
 
     async def answer(self, requests: Sequence[Request]) -> list[Answer]:
         """Return each request's result, with the offsets of the input that it includes.

@@ -9,12 +9,10 @@ from itertools import chain
 from math import ceil
 from typing import Any, TypeVar
 
-from msgspec import Struct
-
 from ..clock import Clock, floor_ms
 from ..state.transaction import Loading, Transaction
 from ..store import budget
-from ..store.protocol import Commit, Group, Store
+from ..store.protocol import Commit, Group, Store, lane_of
 from ..values.batches import batched
 from ..values.times import SECOND, Instant
 from . import loader
@@ -32,13 +30,6 @@ Split = Callable[[list[T], int], list[list[T]]]  # from items and clashes so far
 _CONTENDED_FOR = 5 * SECOND  # after a clash, a tenant's work is split from the first attempt
 
 
-class Committed(Struct):
-    """What came of some work."""
-
-    jobs: list[bytes] = []  # that it enqueued
-    results: list[Any] = []  # that the rule returned, apart from empty ones
-
-
 class Transactor:
     """Makes every commit of the engine, each through a `RewindGuard`.
 
@@ -50,6 +41,7 @@ class Transactor:
         self.store = store
         self.clock = clock
         self.jobs_enqueued = asyncio.Event()
+        self.urgent_jobs_enqueued = asyncio.Event()
         self._pause = pause
         self._contended_until: dict[str, Instant] = {}
 
@@ -61,14 +53,14 @@ class Transactor:
         split: Split[T] | None = None,
         move: Move | None = None,
         first_rows: Callable[[list[T]], Iterable[bytes]] = lambda _: (),
-    ) -> Committed:
-        """Run a rule on each tenant's items until all is committed.
+    ) -> list[Any]:
+        """Run a rule on each tenant's items until all is committed. Return its results, if any.
 
         After a clash, `split` divides a tenant's items into lists that commit independently.
         `move` advances a shard's offsets in the commit that completes the shard's work.
         Work that reads too many bytes is done in parts, one after another.
         """
-        committed = Committed()
+        results: list[Any] = []
         async with move or nullcontext():
             attempt = 0
             later: list[Work[T]] = []  # the parts still to do, the next one last
@@ -98,11 +90,11 @@ class Transactor:
                 # If offsets move, commit even what changed nothing. The group's check proves that
                 # the store still holds the original of a duplicate before the offset passes it.
                 tasks = tasks if move else [task for task in tasks if changes_anything(task.tx)]
-                work = await self._commit(tasks, clashes, guard, None if later else move, committed)
+                work = await self._commit(tasks, clashes, guard, None if later else move, results)
                 if work and not attempt:
                     self._mark_contended(work)
                 attempt += 1
-        return committed
+        return results
 
     async def commit(self, groups: dict[int, list[Group]], guard: RewindGuard) -> None:
         """Commit each shard's groups as they are. One that is refused is not retried."""
@@ -127,9 +119,9 @@ class Transactor:
         contended: Container[str],
         guard: RewindGuard,
         move: Move | None,
-        committed: Committed,
+        results: list[Any],
     ) -> Work[Any]:
-        """Commit the tasks' changes, add them to `committed`, and return the refused work."""
+        """Commit the tasks' changes, add to `results`, and return the refused work."""
         by_shard: dict[int, list[Task[Any]]] = defaultdict(list)
         for task in tasks:
             by_shard[task.shard].append(task)
@@ -147,12 +139,14 @@ class Transactor:
                 refused[shard, own[position].tenant] += own[position].arguments[0]
             for position in reversed(outcome.refused):
                 del own[position], groups[position]
-            committed.results += [task.result for task in own if task.result]
-            committed.jobs += [job for group in groups if group.enqueue for job in group.enqueue]
+            results += [task.result for task in own if task.result]
+            due = [j for g in groups if g.enqueue for j, at in g.enqueue.items() if at <= now_ms]
             if move and not outcome.refused:
                 move.done(shard)
-            if outcome.fanouts or committed.jobs:
+            if outcome.fanouts or due:
                 self.jobs_enqueued.set()
+            if any(lane_of(job).is_urgent for job in due):
+                self.urgent_jobs_enqueued.set()
         return refused
 
     def _mark_contended(self, refused: Work[T]) -> None:

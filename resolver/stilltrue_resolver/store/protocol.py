@@ -22,6 +22,7 @@ CLAIM_JOBS = 1_000  # the most that one claim takes from a shard's urgent lanes,
 CLAIM_BYTES = 64_000  # a claim takes no more jobs once it has this much
 
 Offsets: TypeAlias = dict[str, int]  # the next offset to apply, by partition
+Claim: TypeAlias = tuple[int, bytes]  # a shard, and a job that was claimed there
 
 
 def shard_of(tenant: str) -> int:

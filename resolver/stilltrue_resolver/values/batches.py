@@ -5,12 +5,21 @@ from typing import Any, Generic, TypeVar
 
 from ..errors import Refused
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
 def batched(items: list[T], size: int) -> list[list[T]]:
     """Split `items` into lists of `size`. The last may be shorter."""
     return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def grouped(pairs: Iterable[tuple[K, T]]) -> dict[K, list[T]]:
+    """Return the second of each pair, in lists by the first."""
+    groups: dict[K, list[T]] = {}
+    for key, item in pairs:
+        groups.setdefault(key, []).append(item)
+    return groups
 
 
 class Parsed(Generic[T]):

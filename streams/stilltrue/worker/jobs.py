@@ -41,6 +41,8 @@ class JobService(LoopService):
 
     async def step(self) -> None:
         """Run one round of jobs, or wait for some."""
+        urgent = self._engine.transactor.urgent_jobs_enqueued
+        urgent.clear()
         self._engine.jobs_enqueued.clear()
         before, self._stored = self._stored, None
         stored = await Fence.read(self._engine.store)
@@ -51,7 +53,10 @@ class JobService(LoopService):
             ends = await self._end_offsets()  # a deleted topic would be waited for for ever
             self._required = {name: end for name, end in self._required.items() if name in ends}
         with suppress(Fenced):
-            if not await self._runner.round(paused, self._guard):
+            is_active = await self._runner.round(paused, self._guard)
+            if not is_active and (seconds := self._runner.gathers_for()):
+                await wait_for(urgent, min(seconds, _IDLE))
+            elif not is_active:
                 await wait_for(self._engine.jobs_enqueued, _IDLE)
             self._stored = stored
 

@@ -22,7 +22,8 @@ from ...clock import Clock, floor_ms
 from ...errors import Fenced, Unavailable, Unusable
 from ...state import jobs, row_names
 from ...state.transaction import IndexRange
-from ...store.protocol import BOOKKEEPING, LAPSES, SHARDS, Edit, Group, Read, Store, lane_of
+from ...store.protocol import BOOKKEEPING, LAPSES, SHARDS, Claim, Edit, Group, Read, Store, lane_of
+from ...values.batches import grouped
 from ...values.times import HOUR, NEVER, Instant
 from ..rewind import RewindGuard
 from ..transactor import Transactor
@@ -56,7 +57,7 @@ class Failure(Struct, frozen=True, array_like=True, gc=False):
         return {"job": self.id, "kind": name, "tenant": tenant, "cause": self.cause}
 
 
-Run = Callable[[list[bytes]], Awaitable[None]]
+Run = Callable[[list[Claim]], Awaitable[None]]
 Report = Callable[[Failure, Exception | None], None]
 
 _decode = msgspec.msgpack.Decoder(Failure).decode
@@ -72,20 +73,20 @@ class Failures:
         self._transactor = Transactor(store, clock)
         self._one_suspect = asyncio.Lock()
 
-    async def attempt(self, shard: int, claimed: list[bytes], run: Run, guard: RewindGuard) -> None:
+    async def attempt(self, claims: list[Claim], run: Run, guard: RewindGuard) -> None:
         """Run claimed jobs, together as far as possible, and set aside those that fail."""
-        counts = await self._rows(shard, [LAPSES + _id(job) for job in claimed])
-        lapses = {job: int(count) for job, count in zip(claimed, counts, strict=True) if count}
-        suspects = {job for job in lapses if lapses[job] >= _SUSPECT}
+        lapses = await self._lapses(claims)
+        suspects = {claim for claim in lapses if lapses[claim] >= _SUSPECT}
 
-        async def run_and_clear(batch: list[bytes]) -> None:
+        async def run_and_clear(batch: list[Claim]) -> None:
             await run(batch)
-            if cleared := [_cleared(job) for job in batch if job in lapses]:
-                await self._transactor.commit({shard: [Group(cleared)]}, guard)
+            if lapsed := grouped(claim for claim in batch if claim in lapses):
+                groups = {shard: [Group(list(map(_cleared, lapsed[shard])))] for shard in lapsed}
+                await self._transactor.commit(groups, guard)
 
-        if others := [job for job in claimed if job not in suspects]:
-            await self._run_or_halve(shard, others, run_and_clear, guard)
-        for job in suspects:
+        if others := [claim for claim in claims if claim not in suspects]:
+            await self._run_or_halve(others, run_and_clear, guard)
+        for shard, job in suspects:
             async with self._one_suspect:
                 await self._run_suspect(shard, job, run_and_clear, guard)
 
@@ -104,20 +105,31 @@ class Failures:
             retried += chosen
         return retried
 
-    async def _run_or_halve(
-        self, shard: int, batch: list[bytes], run: Run, guard: RewindGuard
-    ) -> None:
+    async def _lapses(self, claims: list[Claim]) -> dict[Claim, int]:
+        """Return how often each job's claim has run out, for those where it ever has."""
+        by_shard = grouped(claims)
+        names = {shard: [LAPSES + _id(job) for job in by_shard[shard]] for shard in by_shard}
+        results = await self._store.read({n: [Read(BOOKKEEPING, names[n])] for n in names})
+        return {
+            (shard, job): int(count)
+            for shard, result in results.items()
+            for job, count in zip(by_shard[shard], result.rows[0], strict=True)
+            if count
+        }
+
+    async def _run_or_halve(self, batch: list[Claim], run: Run, guard: RewindGuard) -> None:
         """Run the jobs, halving them to find any that raises."""
         try:
             await run(batch)
         except NOT_THE_JOBS_FAULT:
             raise
         except Exception as error:
-            if len(batch) == 1:
-                await self._set_aside(shard, Failure(batch[0], cause=_cause(error)), guard, error)
+            if half := len(batch) // 2:
+                await self._run_or_halve(batch[:half], run, guard)
+                await self._run_or_halve(batch[half:], run, guard)
             else:
-                await self._run_or_halve(shard, batch[: len(batch) // 2], run, guard)
-                await self._run_or_halve(shard, batch[len(batch) // 2 :], run, guard)
+                ((shard, job),) = batch
+                await self._set_aside(shard, Failure(job, cause=_cause(error)), guard, error)
 
     async def _run_suspect(self, shard: int, job: bytes, run: Run, guard: RewindGuard) -> None:
         (row,) = await self._rows(shard, [_FAILURE + _id(job)])
@@ -128,7 +140,7 @@ class Failures:
             return
         await self._edit(shard, _saved(replace(failure, attempts=failure.attempts + 1)), guard)
         try:
-            await self._run_or_halve(shard, [job], run, guard)
+            await self._run_or_halve([(shard, job)], run, guard)
         except NOT_THE_JOBS_FAULT:
             with suppress(*NOT_THE_JOBS_FAULT):
                 await self._edit(shard, _saved(failure), guard)

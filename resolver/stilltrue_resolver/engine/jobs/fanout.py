@@ -6,6 +6,7 @@ and the next watcher. If the token has changed when a pass ends, another pass fo
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 
@@ -15,12 +16,13 @@ from ...state.transaction import IndexRange
 from ...store.protocol import BOOKKEEPING, Edit, Group, Read, Store
 from ...values.ids import EVERY_TENANT, Key
 
-_WATCHERS_PER_ROUND = 1_000  # shared among a shard's fan-outs
+_WATCHERS_PER_BATCH = 1_000  # shared among its fan-outs
 
 
 class Page(Struct):
     """The next watchers of one fan-out."""
 
+    shard: int
     fanout: Fanout
     token: bytes | None
     cursor: bytes | None  # the length of a token, that token, and the next watcher
@@ -33,6 +35,11 @@ class Page(Struct):
             return self.token or b"", b""
         end = 1 + self.cursor[0]
         return self.cursor[1:end], self.cursor[end:]
+
+    def read(self, size: int) -> Read:
+        """Return the read of this many watchers, from the start of this page."""
+        watchers = IndexRange(row_names.watchers(self.fanout.row), self.position()[1], size)
+        return Read(self.fanout.tenant, ranges=[watchers])
 
     def connections(self) -> Iterator[tuple[Key, Key]]:
         """Yield each watcher's tenant and key."""
@@ -57,24 +64,26 @@ class Page(Struct):
         return [Group([restart], enqueue={job: now_ms}), Group([finish], done=[job])]
 
 
-async def next_pages(store: Store, shard: int, fanouts: list[Fanout]) -> list[Page]:
-    """Read the next page of each of a shard's fan-outs."""
+async def next_pages(store: Store, fanouts: dict[int, list[Fanout]]) -> list[Page]:
+    """Read the next page of each shard's fan-outs."""
     if not fanouts:
         return []
-    token_rows = [jobs.encode(fanout) for fanout in fanouts]
-    reads = [Read(BOOKKEEPING, token_rows), Read(BOOKKEEPING, [*map(_cursor_row, token_rows)])]
-    tokens, cursors = (await store.read({shard: reads}))[shard].rows
-    pages = list(map(Page, fanouts, tokens, cursors))
+    reads = {}
+    for shard in fanouts:
+        tokens = [jobs.encode(fanout) for fanout in fanouts[shard]]
+        reads[shard] = [Read(BOOKKEEPING, tokens), Read(BOOKKEEPING, [*map(_cursor_row, tokens)])]
+    pages = {
+        shard: list(map(partial(Page, shard), fanouts[shard], *result.rows))
+        for shard, result in (await store.read(reads)).items()
+    }
 
-    size, reads = max(8, _WATCHERS_PER_ROUND // len(pages)), []
-    for page in pages:
-        watchers = IndexRange(row_names.watchers(page.fanout.row), page.position()[1], size + 1)
-        reads.append(Read(page.fanout.tenant, ranges=[watchers]))
-    result = (await store.read({shard: reads}))[shard]
-    for page, (members,) in zip(pages, result.pages.values(), strict=True):
-        page.watchers = members[:size]
-        page.next_watcher = members[size] if len(members) > size else None
-    return pages
+    size = max(8, _WATCHERS_PER_BATCH // sum(map(len, pages.values())))
+    reads = {shard: [page.read(size + 1) for page in pages[shard]] for shard in pages}
+    for shard, result in (await store.read(reads)).items():
+        for page, (members,) in zip(pages[shard], result.pages.values(), strict=True):
+            page.watchers = members[:size]
+            page.next_watcher = members[size] if len(members) > size else None
+    return [page for own in pages.values() for page in own]
 
 
 def _cursor_row(job: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
@@ -14,8 +14,8 @@ from ...state import jobs, row_names
 from ...state.jobs import Deadline, Erasure, Expire, Fanout, Job, Matching, Purge, Reevaluate, Send
 from ...state.transaction import Loading, Transaction
 from ...store import budget, overdraft
-from ...store.protocol import SHARDS, Group, Lane
-from ...values.batches import batched
+from ...store.protocol import SHARDS, Claim, Group, Lane, shard_of
+from ...values.batches import batched, grouped
 from ...values.ids import Key
 from ...values.times import MILLISECOND, NEVER, Instant
 from ..broker import Broker
@@ -29,6 +29,8 @@ from .failures import NOT_THE_JOBS_FAULT, Failures, Report, kind_of
 from .scheduler import Batch, Scheduler
 
 T = TypeVar("T")
+
+_InShards = Sequence[tuple[int, T]]  # each item after the number of its shard
 
 CLAIM_MS = jobs.CLAIM // MILLISECOND
 _BATCH = 500  # items that share their reads and their commit
@@ -79,6 +81,10 @@ class JobRunner:
         await self._engine.matcher.start(self._failures.attempt, self._spawn)
         return is_active
 
+    def gathers_for(self) -> float:
+        """Return the seconds for which a round would claim only urgent jobs."""
+        return self._scheduler.gathers_for()
+
     async def _claim(self, paused: Container[int]) -> dict[int, list[bytes]]:
         now_ms, busy = self._now_ms(), self._scheduler.busy()
         lanes = {n: busy.get(n, []) + [Lane(None, False)] * (n in paused) for n in range(SHARDS)}
@@ -86,74 +92,75 @@ class JobRunner:
 
     async def _run_batch(self, batch: Batch, guard: RewindGuard) -> None:
         """Run a batch's jobs. Matching and purges may last for minutes, so they are handed on."""
-        shard = batch.shard
-        steps: list[bytes] = []
-        purges: list[bytes] = []
-        for job in batch.jobs:
+        steps: list[Claim] = []
+        purges: list[Claim] = []
+        for shard, job in batch.claims:
             if (kind := kind_of(job)) is Matching:
                 self._engine.matcher.add((shard, jobs.decode(job).tenant))
                 self._scheduler.hurry()
             else:
-                (purges if kind is Purge else steps).append(job)
+                (purges if kind is Purge else steps).append((shard, job))
 
-        async def run(stored: list[bytes]) -> None:
+        async def run(claims: list[Claim]) -> None:
             async with nullcontext() if batch.is_urgent else self._scheduler.slots:
                 async with asyncio.timeout(_STUCK_AFTER):
-                    await self._step(shard, list(map(jobs.decode, stored)), guard)
+                    await self._step([(shard, jobs.decode(job)) for shard, job in claims], guard)
 
         if steps:
             with overdraft.allowed() if batch.is_urgent else nullcontext():
-                await self._failures.attempt(shard, steps, run, guard)
+                await self._failures.attempt(steps, run, guard)
         if purges:  # with a guard of its own, since a purge outlasts its batch
             guard = RewindGuard()
-            purge = partial(self._purge, shard, guard)
-            purging = self._failures.attempt(shard, purges, purge, guard)
+            purging = self._failures.attempt(purges, partial(self._purge, guard), guard)
             self._spawn(purging) if self._spawn else await purging
 
-    async def _step(self, shard: int, due: list[Job], guard: RewindGuard) -> None:
-        await self._send(shard, _only(Send, due), guard)
-        for batch in batched(_only(Erasure, due), erasures.BATCH):
-            await self._erasures.advance(shard, batch, guard)
-        await self._expire(shard, _only(Expire, due), guard)
+    async def _step(self, due: _InShards[Job], guard: RewindGuard) -> None:
+        await self._send(_only(Send, due), guard)
+        for shard, own in grouped(_only(Erasure, due)).items():
+            for batch in batched(own, erasures.BATCH):
+                await self._erasures.advance(shard, batch, guard)
+        expiries = grouped(((shard, job.tenant), job) for shard, job in _only(Expire, due))
+        for work in _batches(expiries):
+            await self._transactor.run(_redact_expired, work, guard, _halve)
         with budget.limit(_REEVALUATION_BYTES):
-            await self._reevaluate(shard, due, guard)
+            await self._reevaluate(due, guard)
 
     async def _send(
         self,
-        shard: int,
-        outbox: list[Send],
+        outbox: _InShards[Send],
         guard: RewindGuard,
-        done: Sequence[Job] = (),
-        progress: Sequence[Group] = (),
+        done: _InShards[Job] = (),
+        progress: _InShards[Group] = (),
     ) -> None:
         """Send the outbox's messages, and only then finish its jobs and those that led to them."""
-        if messages := [message for send in outbox for message in send.messages]:
+        if messages := [message for _, send in outbox for message in send.messages]:
             await self._broker.send(messages)
-        if outbox or done or progress:
-            await self._commit({shard: [*progress, _finish([*outbox, *done])]}, guard)
+        finished = grouped((shard, jobs.encode(job)) for shard, job in (*outbox, *done))
+        if groups := [*progress, *((shard, Group(done=finished[shard])) for shard in finished)]:
+            await self._commit(grouped(groups), guard)
 
-    async def _reevaluate(self, shard: int, due: list[Job], guard: RewindGuard) -> None:
+    async def _reevaluate(self, due: _InShards[Job], guard: RewindGuard) -> None:
         """Re-evaluate connections that were written, passed a deadline or watch a written row."""
-        reevaluations = _only(Reevaluate, due)
-        pages = await fanout.next_pages(self._engine.store, shard, _only(Fanout, due))
-        written: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
-        for job in reevaluations:
-            written[job.tenant] += job.editions
-        affected: dict[Key, list[tuple[Key, Instant]]] = defaultdict(list)
+        reevaluations, deadlines = _only(Reevaluate, due), _only(Deadline, due)
+        pages = await fanout.next_pages(self._engine.store, grouped(_only(Fanout, due)))
+        written: dict[ShardTenant, list[tuple[Key, Instant]]] = defaultdict(list)
+        for shard, job in reevaluations:
+            written[shard, job.tenant] += job.editions
+        affected: dict[ShardTenant, list[tuple[Key, Instant]]] = defaultdict(list)
+        for shard, deadline in deadlines:
+            affected[shard, deadline.tenant].append((deadline.key, NEVER))
+        for page in pages:
+            for tenant, key in page.connections():
+                affected[page.shard, tenant].append((key, NEVER))
         # The rule finishes a deadline's job, unless it was retried after the deadline had moved.
-        passed = [job for job in _only(Deadline, due) if job.due < self._engine.clock()]
-        for deadline in _only(Deadline, due):
-            affected[deadline.tenant].append((deadline.key, NEVER))
-        for tenant, key in (watcher for page in pages for watcher in page.connections()):
-            affected[tenant].append((key, NEVER))
+        passed = [(shard, job) for shard, job in deadlines if job.due < self._engine.clock()]
 
         # A tenant's new connections stay together. If they depend on each other, every batch would
         # otherwise read them all.
-        outbox: list[Send] = []
-        for work in (*_batches(shard, written, whole_tenants=True), *_batches(shard, affected)):
+        sends: list[Send] = []
+        for work in (*_batches(written, whole_tenants=True), *_batches(affected)):
             try:
-                committed = await self._transactor.run(notices.reevaluate, work, guard, _halve)
-                outbox += committed.results
+                sends += await self._transactor.run(notices.reevaluate, work, guard, _halve)
             except NOT_THE_JOBS_FAULT:
                 raise
             except Exception:
@@ -162,20 +169,15 @@ class JobRunner:
                 # One job for each connection, so that only the one that fails is set aside.
                 await self._transactor.run(_enqueue_singly, work, guard)
 
-        progress = [group for page in pages for group in page.progress(self._now_ms())]
-        await self._send(shard, outbox, guard, [*reevaluations, *passed], progress)
+        now_ms, outbox = self._now_ms(), [(shard_of(send.tenant), send) for send in sends]
+        progress = [(page.shard, group) for page in pages for group in page.progress(now_ms)]
+        await self._send(outbox, guard, [*reevaluations, *passed], progress)
         if any(page.next_watcher for page in pages):
             self._scheduler.hurry()
 
-    async def _expire(self, shard: int, expiries: list[Expire], guard: RewindGuard) -> None:
-        by_tenant: dict[Key, list[Expire]] = defaultdict(list)
-        for job in expiries:
-            by_tenant[job.tenant].append(job)
-        for work in _batches(shard, by_tenant):
-            await self._transactor.run(_redact_expired, work, guard, _halve)
-
-    async def _purge(self, shard: int, guard: RewindGuard, purges: list[bytes]) -> None:
+    async def _purge(self, guard: RewindGuard, claims: list[Claim]) -> None:
         """Rewrite the store's files, renewing the jobs' claim until that has worked."""
+        ((shard, purges),) = grouped(claims).items()  # they are all enqueued in one shard
         rewriting = asyncio.ensure_future(self._engine.store.purge())
         try:
             while not (await asyncio.wait([rewriting], timeout=CLAIM_MS / 3_000))[0]:
@@ -208,23 +210,17 @@ def _enqueue_singly(tx: Transaction, editions: list[tuple[Key, Instant]]) -> Loa
         tx.enqueue_reevaluations([edition])
 
 
-def _only(kind: type[T], mixed: Iterable[Job]) -> list[T]:
-    return [job for job in mixed if isinstance(job, kind)]
+def _only(kind: type[T], mixed: _InShards[Job]) -> _InShards[T]:
+    return [(shard, job) for shard, job in mixed if isinstance(job, kind)]
 
 
-def _finish(finished: Iterable[Job]) -> Group:
-    return Group(done=[jobs.encode(job) for job in finished])
-
-
-def _batches(
-    shard: int, by_tenant: dict[Key, list[T]], whole_tenants: bool = False
-) -> Iterator[Work[T]]:
-    """Yield the items in batches of about `_BATCH`, which may span tenants."""
+def _batches(work: Work[T], whole_tenants: bool = False) -> Iterator[Work[T]]:
+    """Yield the items in batches of about `_BATCH`, which may span tenants and shards."""
     batch: dict[ShardTenant, list[T]] = {}
     size = 0
-    for tenant, items in by_tenant.items():
+    for owner, items in work.items():
         for part in batched(items, len(items) if whole_tenants else _BATCH):
-            batch[shard, tenant] = part
+            batch[owner] = part
             size += len(part)
             if size >= _BATCH:
                 yield batch

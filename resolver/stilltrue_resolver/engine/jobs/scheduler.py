@@ -2,16 +2,19 @@
 
 A lane has at most one batch under way, and a shard only a few. Urgent batches run at once. The
 others share two slots, which they hand on at every pause. A batch costs far more than a small job,
-so under steady traffic the jobs that are not urgent gather for a moment, and then share batches.
+so under steady traffic the jobs that are not urgent gather for a moment, and small lanes of
+all shards then share a batch.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import NamedTuple
 
-from ...store.protocol import CLAIM_BYTES, SHARDS, Lane, lane_of
+from msgspec import Struct
+
+from ...store.protocol import CLAIM_BYTES, SHARDS, Claim, Lane, lane_of
+from ...values.ids import EVERY_TENANT
 from ..loader import Pause
 from ..matching import Spawn
 from ..rewind import RewindGuard
@@ -21,15 +24,22 @@ _SLOTS = 2  # so that Python works on one batch while Redis or Kafka works on th
 _PATIENCE = 0.02  # seconds that a round waits for its batches
 _GATHER = 0.25  # seconds from one small claim of jobs that are not urgent to the next
 _MANY_JOBS = 200  # in a shard, which is the most that a claim takes from one lane
+_CROWD = 4  # small lanes in one claim, from which on they share batches
+_SMALL_BYTES = 1_000  # of a lane's jobs
+_SHARED_JOBS = 500  # in a batch that lanes share
 
 
-class Batch(NamedTuple):
-    """Claimed jobs of one shard that share their reads and their commits."""
+class Batch(Struct):
+    """Claimed jobs that share their reads and their commits."""
 
-    shard: int
     is_urgent: bool
-    lanes: list[Lane]
-    jobs: list[bytes]
+    lanes: dict[int, list[Lane]] = {}  # by shard
+    claims: list[Claim] = []
+
+    def add(self, shard: int, lane: Lane, jobs: list[bytes]) -> None:
+        """Add a lane's jobs."""
+        self.lanes.setdefault(shard, []).append(lane)
+        self.claims += [(shard, job) for job in jobs]
 
 
 class Scheduler:
@@ -54,15 +64,20 @@ class Scheduler:
         """Let the next round claim at once, since a job has further steps."""
         self._gather_until = 0
 
+    def gathers_for(self) -> float:
+        """Return the seconds for which only urgent jobs will be claimed."""
+        return max(0, self._gather_until - monotonic())
+
     def busy(self) -> dict[int, list[Lane]]:
         """Return, by shard, the lanes in which no more jobs should be claimed for now."""
         busy: dict[int, list[Lane]] = defaultdict(list)
-        for shard in range(SHARDS) if monotonic() < self._gather_until else ():
+        for shard in range(SHARDS) if self.gathers_for() else ():
             busy[shard].append(Lane(None, False))
         for batch in self._running.values():
-            busy[batch.shard] += batch.lanes
-            if not self._room(batch.shard, batch.is_urgent):
-                busy[batch.shard].append(Lane(None, batch.is_urgent))
+            for shard, lanes in batch.lanes.items():
+                busy[shard] += lanes
+                if not self._room(shard, batch.is_urgent):
+                    busy[shard].append(Lane(None, batch.is_urgent))
         return busy
 
     async def run(self, claimed: dict[int, list[bytes]], guard: RewindGuard) -> bool:
@@ -71,8 +86,8 @@ class Scheduler:
         Raises the error of a batch that has failed since the last call.
         """
         by_shard = {shard: _by_lane(jobs) for shard, jobs in claimed.items() if jobs}
-        is_crowded = sum(map(len, by_shard.values())) > SHARDS
-        batches = [batch for n in by_shard for batch in self._divide(n, by_shard[n], is_crowded)]
+        batches = _take_shared(by_shard)
+        batches += [batch for shard in by_shard for batch in self._spread(shard, by_shard[shard])]
         if self._spawn and not all(batch.is_urgent for batch in batches):
             self._gather_until = (
                 0 if any(map(_is_full, claimed.values())) else monotonic() + _GATHER
@@ -112,23 +127,41 @@ class Scheduler:
             del self._running[ended]
             ended.set_result(None)
 
-    def _divide(
-        self, shard: int, by_lane: dict[Lane, list[bytes]], is_crowded: bool
-    ) -> list[Batch]:
-        """Spread a shard's lanes over the batches that it has room for. In a crowd, they share."""
+    def _spread(self, shard: int, by_lane: dict[Lane, list[bytes]]) -> list[Batch]:
+        """Spread a shard's lanes over as many batches as it has room for."""
         batches = []
         for is_urgent in (True, False):
             lanes = [lane for lane in by_lane if lane.is_urgent == is_urgent]
-            is_spread = self._spawn and (is_urgent or not is_crowded)
-            count = max(1, self._room(shard, is_urgent)) if is_spread else 1
+            count = max(1, self._room(shard, is_urgent)) if self._spawn else 1
             for part in filter(None, (lanes[first::count] for first in range(count))):
-                jobs = [job for lane in part for job in by_lane[lane]]
-                batches.append(Batch(shard, is_urgent, part, jobs))
+                batches.append(batch := Batch(is_urgent))
+                for lane in part:
+                    batch.add(shard, lane, by_lane[lane])
         return batches
 
     def _room(self, shard: int, is_urgent: bool) -> int:
-        alike = (b for b in self._running.values() if (b.shard, b.is_urgent) == (shard, is_urgent))
-        return max(0, _BATCHES - len(list(alike)))
+        running = self._running.values()
+        return max(0, _BATCHES - sum(shard in b.lanes for b in running if b.is_urgent == is_urgent))
+
+
+def _take_shared(by_shard: dict[int, dict[Lane, list[bytes]]]) -> list[Batch]:
+    """If many lanes are small and not urgent, take them out and return the batches they share.
+
+    A job of `*` is small only as stored: its fan-out may reach every tenant.
+    """
+    small = [
+        (shard, lane)
+        for shard, by_lane in by_shard.items()
+        for lane, jobs in by_lane.items()
+        if not lane.is_urgent and lane.tenant != EVERY_TENANT
+        if sum(map(len, jobs)) <= _SMALL_BYTES
+    ]
+    batches: list[Batch] = []
+    for shard, lane in small if len(small) >= _CROWD else ():
+        if not batches or len(batches[-1].claims) >= _SHARED_JOBS:
+            batches.append(Batch(is_urgent=False))
+        batches[-1].add(shard, lane, by_shard[shard].pop(lane))
+    return batches
 
 
 def _by_lane(jobs: list[bytes]) -> dict[Lane, list[bytes]]:

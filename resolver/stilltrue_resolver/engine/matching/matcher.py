@@ -18,7 +18,7 @@ from ...rules.episodes.search_index import Entry, Passage
 from ...rules.episodes.subjects import Topic, Wording
 from ...state import jobs, row_names
 from ...state.transaction import Loading, Transaction
-from ...store.protocol import Store
+from ...store.protocol import Claim, Store
 from ...values import limits
 from ...values.batches import batched
 from ...values.ids import EVERY_TENANT
@@ -36,9 +36,9 @@ if TYPE_CHECKING:  # it needs NumPy, which is slow to import
 T = TypeVar("T")
 
 Spawn = Callable[[Awaitable[None]], None]  # starts work in the background
-# Runs a shard's jobs through the given function, and sets aside those that fail.
+# Runs jobs through the given function, and sets aside those that fail.
 Attempt = Callable[
-    [int, list[bytes], Callable[[list[bytes]], Awaitable[None]], RewindGuard], Awaitable[None]
+    [list[Claim], Callable[[list[Claim]], Awaitable[None]], RewindGuard], Awaitable[None]
 ]
 
 _SUBJECTS_PER_STEP = 50
@@ -82,11 +82,11 @@ class Matcher:
             while self._waiting:
                 del self._waiting[owner := next(iter(self._waiting))]
                 job = jobs.encode(jobs.Matching(owner[1]))
-                await attempt(owner[0], [job], partial(self._step, owner), self._guard)
+                await attempt([(owner[0], job)], partial(self._step, owner), self._guard)
         finally:
             self._is_working = False
 
-    async def _step(self, owner: ShardTenant, _: list[bytes]) -> None:
+    async def _step(self, owner: ShardTenant, _: list[Claim]) -> None:
         if owner[1] == EVERY_TENANT:
             await self._distribute(owner)
         elif await self._index(owner) < _SUBJECTS_PER_STEP:

@@ -3,10 +3,11 @@
 import asyncio
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from stilltrue_resolver import Outgoing, Parser, Refused, requests
+from stilltrue_resolver import Outgoing, Parser, Refused, Unavailable, requests
 
 from ...kafka import groups, topics
 from ...kafka.broker import KafkaBroker
@@ -45,9 +46,9 @@ class RequestConsumer(LoopService):
         self._deferred = DeferredRequests(kafka.settings, self._consumer.acknowledge)
         self._topic_id: str | None = None
         self._in_flight = 0
+        self._has_polled = False  # since the last housekeeping
         self._batch_done = asyncio.Event()
         self._progress = PartitionProgress()
-        self._housekeeping_interval = Interval()
         self._deferred_check_interval = Interval()
 
     async def step(self) -> None:
@@ -66,9 +67,8 @@ class RequestConsumer(LoopService):
             await wait_for(self._batch_done, 0.05)
             return
         batch = await self._consumer.poll_or_leave(BATCH, 1 if takes_deferred else POLL_MS)
+        self._has_polled = True
         self._start_serving(batch, may_defer=True)
-        if self._housekeeping_interval.is_due():
-            await self._housekeeping()
 
     async def on_shutdown(self) -> None:
         """Commit what was answered, and leave the group."""
@@ -97,7 +97,15 @@ class RequestConsumer(LoopService):
         """Return where the request is in Kafka."""
         return {"partition": origin[0], "offset": origin[1].offset}
 
+    @LoopService.timer(1)
     async def _housekeeping(self) -> None:
+        """Check the topic beside the polls, which its round trips would otherwise hold up."""
+        has_polled, self._has_polled = self._has_polled, False
+        if has_polled:  # else this worker is busy or cut off, and rightly makes no progress
+            with suppress(Unavailable):  # the next poll reports it
+                await self._check_topic()
+
+    async def _check_topic(self) -> None:
         """Go back to the start of a recreated topic, and check that every partition moves."""
         cluster = self._kafka.cluster
         described = await cluster.topics([self._topic])

@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from functools import partial
 from time import monotonic
 
+from msgspec import Struct
+
 from stilltrue_resolver import Fenced, Offsets, Unusable, Write, notice_recovery
 from stilltrue_resolver.engine import Engine, Fence, NoticeRecovery, RewindGuard
 
 from ... import metrics
-from ...kafka import data_loss, groups, topics
+from ...kafka import connection, data_loss, groups, topics
 from ...kafka.aiokafka_compat.metadata import Topic
 from ...kafka.broker import KafkaBroker
 from ...kafka.cluster import END
@@ -34,10 +36,18 @@ from .isolation import NOT_THE_WRITES_FAULT, Isolation
 _BATCH = 5_000
 _OLD_FETCH = 0.01  # seconds after which the broker may have more than aiokafka has fetched
 _TOP_UP_MS = 5  # enough for a broker that has records ready
+_GATHER_NOTICES = 0.5  # seconds, since each batch of them commits to every shard
 
 
 class _BatchFailed(Exception):
     """Applying a batch raised. It is read again, and the write that is to blame is isolated."""
+
+
+class _Notices(Struct):
+    """Notices that were read back from their topic, and the positions after them."""
+
+    records: list[Record] = []
+    positions: Positions = {}
 
 
 class StateConsumer(LoopService):
@@ -54,6 +64,10 @@ class StateConsumer(LoopService):
         self._consumer = GroupConsumer(kafka.settings, group, kafka.applied)
         self._recovery = NoticeRecovery(engine, priority.let_requests_start)
         self._in_flight = InFlight()
+        self._notices = _Notices()
+        self._notices_in_flight = InFlight()  # apart, since no request waits for them
+        self._notices_interval = Interval(_GATHER_NOTICES)
+        self._kafka_check: asyncio.Task[bool] | None = None
         self._isolation = Isolation(engine, self._name, self._send_dead_letters)
         self._isolation_guard = RewindGuard()
         self._batch_events: list[asyncio.Event] = []
@@ -86,20 +100,29 @@ class StateConsumer(LoopService):
                 await self._start_storing(batch, fence)
                 # With a backlog, the next batch is decoded while Redis stores this one.
                 await self._in_flight.finish(leaving=1 if size_of(batch) >= _BATCH else 0)
-                if not self._housekeeping_interval.is_due() or await self._housekeeping(fence):
+                await self._start_recovering(fence)
+                if await self._housekeeping(fence):
                     self._fence = fence
         except (Fenced, PositionLost, _BatchFailed):
             await asyncio.sleep(0.02)
 
     async def on_shutdown(self) -> None:
         """Drop the batches in flight, and leave the group."""
-        await self._in_flight.cancel()
+        await self._cancel()
         await self._commit_to_group()
         await self._consumer.close()
 
+    async def _cancel(self) -> None:
+        """Drop all that was polled and is not yet stored."""
+        if self._kafka_check:
+            self._kafka_check.cancel()
+        self._notices, self._kafka_check = _Notices(), None
+        await self._in_flight.cancel()
+        await self._notices_in_flight.cancel()
+
     async def _resume(self) -> Fence:
         """Seek to the offsets in Redis, after a rebalance, an outage or a refused commit."""
-        await self._in_flight.cancel()
+        await self._cancel()
         self._generation, assigned = self._consumer.generation, self._consumer.assigned
         await self._engine.open()  # Redis may have come back empty
         await topics.create_missing(self._kafka.settings, self._kafka.cluster)
@@ -129,7 +152,9 @@ class StateConsumer(LoopService):
         positions = self._consumer.positions()
         moved = {p: positions[p] for p, at in self._polled.items() if positions.get(p, at) != at}
         self._polled |= moved
-        notices = {p: moved.pop(p) for p in list(moved) if p[0] == self._kafka.notices}
+        for partition in [p for p in moved if p[0] == self._kafka.notices]:
+            self._notices.positions[partition] = moved.pop(partition)
+            self._notices.records += batch.get(partition, ())
         if moved:
             inputs = {p: as_first_sent(batch[p]) for p in moved.keys() & batch.keys()}
             if await self._isolation.is_needed(inputs):
@@ -140,9 +165,16 @@ class StateConsumer(LoopService):
                 writes, refusals = decode.writes_in(inputs, self._engine.parser)
             await self._send_dead_letters(refusals)  # first: they are gone once the offsets move
             self._in_flight.start(partial(self._apply_or_suspect, writes, inputs, moved, fence))
-        if notices:
-            records = [record for partition in notices for record in batch.get(partition, ())]
-            self._in_flight.start(partial(self._recover_notices, records, notices, fence))
+
+    async def _start_recovering(self, fence: Fence) -> None:
+        """Start on the notices that were read back, once they are many or have waited a while."""
+        notices = self._notices
+        is_many = len(notices.records) >= _BATCH
+        if notices.positions and (is_many or self._notices_interval.is_due()):
+            await self._notices_in_flight.finish()
+            self._notices = _Notices()
+            own = Fence(fence.offsets)  # so that no batch of writes waits for this move
+            self._notices_in_flight.start(partial(self._recover_notices, notices, own))
 
     @contextmanager
     def _suspecting(self, moved: Positions) -> Iterator[None]:
@@ -186,10 +218,9 @@ class StateConsumer(LoopService):
         for (topic, _), records in batch.items():
             metrics.APPLIED.labels(topic.rpartition(".")[2]).inc(len(records))
 
-    async def _recover_notices(
-        self, records: list[Record], moved: Positions, fence: Fence, guard: RewindGuard
-    ) -> None:
+    async def _recover_notices(self, read: _Notices, fence: Fence, guard: RewindGuard) -> None:
         """Tell Redis of the notices that were sent, in case a rewind made it forget them."""
+        records, moved = read.records, read.positions
         notices = (notice_recovery.read(record.key, record.value) for record in records)
         await self._recovery.recover(filter(None, notices), fence, self._as_offsets(moved), guard)
         self._stored |= moved
@@ -203,23 +234,39 @@ class StateConsumer(LoopService):
             self._dead_letters |= by_offset.keys()
 
     async def _housekeeping(self, fence: Fence) -> bool:
-        """Record progress, and return whether Redis and the topics are still as they were.
+        """Return whether Redis and the topics are still as they were, as far as is known.
 
-        This is how an idle worker notices a rewind, or a topic that was recreated.
+        This is how an idle worker notices a rewind, or a topic that was recreated. Kafka is asked
+        in the background, since its round trips would hold up every strong request.
         """
+        if (check := self._kafka_check) and check.done():
+            self._kafka_check = None
+            if not check.result():
+                return False
+        if self._kafka_check or not self._housekeeping_interval.is_due():
+            return True
         await self._in_flight.finish()
+        await self._notices_in_flight.finish()
+        in_redis = await Fence.read(self._engine.store)
+        agrees = fence.agrees_with(in_redis, self._as_offsets(self._stored))
+        if not agrees or in_redis.is_behind(fence):
+            return False
+        self._kafka_check = asyncio.create_task(self._check_kafka(in_redis))
+        self._kafka_check.add_done_callback(connection.ignore_failure)
+        return True
+
+    async def _check_kafka(self, in_redis: Fence) -> bool:
+        """Return whether the topics are the same, and if so record the progress."""
         cluster = self._kafka.cluster
         await topics.create_missing(self._kafka.settings, cluster)
         if await cluster.topics(self._kafka.applied) != self._topics:
             return False
         ends = await cluster.positions(self._topics, END, committed=True)
         self._progress.check(self._stored, ends)
-        in_redis = await Fence.read(self._engine.store)
         inputs = [self._name(partition) for partition in ends if partition[0] in self._kafka.inputs]
         self._minimum.raise_to({name: in_redis.lowest(name) for name in inputs})
         await self._commit_to_group()
-        agrees = fence.agrees_with(in_redis, self._as_offsets(self._stored))
-        return agrees and not in_redis.is_behind(fence)
+        return True
 
     async def _commit_to_group(self) -> None:
         """Show the lag to Kafka's own tools, and leave the minimum offsets for later workers."""

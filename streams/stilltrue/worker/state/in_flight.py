@@ -8,7 +8,7 @@ from typing import Any
 
 from stilltrue_resolver.engine import RewindGuard
 
-_AT_ONCE = 3  # commits: what is left of one poll, and the next one's writes and notices
+_AT_ONCE = 2  # commits: what is left of one poll, and the next one
 
 
 class InFlight:
