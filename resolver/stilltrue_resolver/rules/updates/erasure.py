@@ -202,7 +202,9 @@ def _visit_versions(
     is_drawn = lineage.is_drawn_for_good if is_early else lineage.is_drawn_from_erased
     connections = []
     for (name, instant), was_marked in zip(refs, were_marked, strict=True):
-        copies = redaction.redact(tx, name, instant, is_drawn)
+        # A chunk has a premise too, but is erased only by an erase that covers it.
+        drawn = None if name.startswith(row_names.RECORD) else is_drawn
+        copies = redaction.redact(tx, name, instant, drawn)
         erased = [copy for copy in copies if copy.erased]
         if name.startswith(row_names.LOSING_COPIES):
             name = row_names.record_of(name)
