@@ -231,6 +231,8 @@ def test_a_move_reopens_what_it_changes_and_is_erased_with_its_new_key(alice):
     alice.forget(fact="job")
     assert contents(alice.current([paris, job])) == [PARIS]
     assert JOB not in [old.get("content") for old in alice.history(id=JOB)]
+    assert JOB not in [line.get("message", {}).get("content") for line in alice.export()]
+    StillTrue("memory://").restore(alice.export())
 
 
 def test_erasing_the_old_key_spares_a_record_that_was_moved_away(alice):

@@ -26,6 +26,8 @@ def read_copies(tx: Transaction, name: bytes, instant: Instant) -> Copies:
         copies = timelines.copies_at(tx, name, timeline, instant)
     for copy in copies:
         is_erased(tx, timeline, copy)
+    if name.startswith(row_names.LOSING_COPIES):
+        _is_winner_erased(tx, row_names.record_of(name), instant)
     tx.timeline(row_names.TENANT)
     return copies
 
@@ -36,10 +38,14 @@ def redact(tx: Transaction, name: bytes, instant: Instant, drawn: IsDrawn | None
     An erasure passes `drawn`. A record's losing copies are reached by the names of their own rows.
     """
     if name.startswith(row_names.LOSING_COPIES):
-        return _redact_losers(tx, row_names.record_of(name), losing_copies.entries(tx, name))
+        return _redact_losers(
+            tx, row_names.record_of(name), instant, losing_copies.entries(tx, name)
+        )
     timeline = tx.timeline(name)
     before, stored = timeline.latest, timelines.copies_at(tx, name, timeline, instant)
     copies = redacted(tx, name, stored, drawn)
+    if name.startswith(row_names.RECORD) and copies and copies[0].erased:
+        copies = tuple(map(_without_text, copies))
     if copies != stored:
         timelines.store(tx, name, timeline, copies)
         if name.startswith(row_names.CONNECTION):
@@ -93,9 +99,22 @@ def reindex_use(tx: Transaction, key: Key, before: Copies, after: Copies) -> Non
         tx.index(row_names.used_for(new), row_names.ranked(key))
 
 
-def _redact_losers(tx: Transaction, name: bytes, entries: Copies) -> Copies:
+def _is_winner_erased(tx: Transaction, name: bytes, instant: Instant) -> bool:
+    record = tx.timeline(name)
+    winners = timelines.copies_at(tx, name, record, instant)[:1]
+    return any(is_erased(tx, record, winner) for winner in winners)
+
+
+def _without_text(copy: Version) -> Version:
+    """A copy loses its text with the one that overwrote it. After a move, both have the same."""
+    return replace(copy, body=None, checksum=timelines.checksum(copy))
+
+
+def _redact_losers(tx: Transaction, name: bytes, instant: Instant, entries: Copies) -> Copies:
     """Redact those of a record's losing copies that are erased or expired, and return them all."""
     record, copies = tx.timeline(name), redacted(tx, name, entries)
+    if _is_winner_erased(tx, name, instant):
+        copies = tuple(map(_without_text, copies))
     for before, after in zip(entries, copies, strict=True):
         if before != after:
             losing_copies.remove(tx, name, record, before)
