@@ -35,6 +35,7 @@ DEFAULTS = {
 JVM_OPTIONS = [
     "-Xmx512m",
     "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",  # the optimizing compiler would take a third of a core for minutes
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",  # a killed JVM would leave a file in the temporary folder
     "-Djava.net.preferIPv4Stack=true",
@@ -74,7 +75,7 @@ class KafkaServer(EmbeddedServer):
         return {"controller.quorum.voters": f"{settings['node.id']}@{controller}", **settings}
 
     def _format(self, java: list[str]) -> None:
-        tool = [*java, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool"]
+        tool = [*java, "kafka.tools.StorageTool"]
         command = [*tool, "format", "--cluster-id", CLUSTER_ID, "--config", PROPERTIES]
         process = Process(command, self.data, self.log)
         try:

@@ -171,9 +171,7 @@ def _line(tx: Transaction, lineage: Lineage, name: bytes, item: _Item) -> Restor
             line.sent_at, line.position = _time(stored.sent), stored.position
         case Version():
             is_drawn = is_connection and lineage.is_drawn_from_erased(stored)
-            went_with_winner = stored.body is None and not stored.expires_at
-            erased = is_drawn or went_with_winner or is_erased(tx, row, stored)
-            _add_version(tx, line, name, stored, erased)
+            _add_version(tx, line, name, stored, is_drawn or is_erased(tx, row, stored))
             if line.standing is None and not place.endswith(_WINNER):
                 line.standing = "overwritten"
             elif line.standing is None and name.startswith(row_names.RECORD):

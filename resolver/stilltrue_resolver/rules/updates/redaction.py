@@ -107,7 +107,7 @@ def _is_winner_erased(tx: Transaction, name: bytes, instant: Instant) -> bool:
 
 def _without_text(copy: Version) -> Version:
     """A copy loses its text with the one that overwrote it. After a move, both have the same."""
-    return replace(copy, body=None, checksum=timelines.checksum(copy))
+    return replace(copy, body=None, erased=True, checksum=timelines.checksum(copy))
 
 
 def _redact_losers(tx: Transaction, name: bytes, instant: Instant, entries: Copies) -> Copies:

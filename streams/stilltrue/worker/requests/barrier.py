@@ -28,6 +28,7 @@ from . import result_metrics
 from .wait_queue import Pending, Pendings, WaitQueue, WaitsFor
 
 BATCH = 500  # requests that are answered together
+_AT_ONCE = 3  # batches that have waited, so that one is answered while another's results are sent
 _MIN_DELAY, _MAX_DELAY = 0.001, 0.05  # seconds between reads of what other workers have applied
 
 
@@ -74,6 +75,8 @@ class Barrier(LoopService):
         self._priority = priority
         self._wake = wake
         self._delay = _MIN_DELAY
+        self._read_at = 0.0  # when to read the offsets next
+        self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def submit(self, pendings: Pendings) -> None:
         """Take in new requests, each according to its consistency."""
@@ -104,17 +107,28 @@ class Barrier(LoopService):
         """Answer the waiting requests that have become ready, and fail those that are overdue."""
         self._wake.clear()
         ready = self.queue.take_ready(self._engine.offsets, BATCH)
-        if not ready and self.queue.shards:
-            with suppress(Unavailable):  # the state consumer logs outages; timeouts must go on
-                await self._engine.read_offsets(self.queue.shards)
+        if not ready and self.queue.shards and monotonic() >= self._read_at:
+            await self._read_offsets()
             ready = self.queue.take_ready(self._engine.offsets, BATCH)
-        await self._answer(ready)
+        if ready:
+            await self._turns.acquire()
+            self.add_future(self._answer_in_turn(ready))
         if overdue := self.queue.take_overdue(monotonic()):
             metrics.TIMED_OUT.inc(len(overdue))
             await self.reply(overdue, list(map(_timeout_error, overdue)))
-        self._delay = _MIN_DELAY if ready else min(_MAX_DELAY, 1.5 * self._delay)
-        if not ready:
-            await wait_for(self._wake, self._delay if self.queue.shards else 1)
+        if ready:
+            self._delay = _MIN_DELAY
+        else:
+            await wait_for(self._wake, self._read_at - monotonic() if self.queue.shards else 1)
+
+    async def _read_offsets(self) -> None:
+        """Learn what other workers have applied. The busier this one is, the less often it asks."""
+        began = monotonic()
+        with suppress(Unavailable):  # the state consumer logs outages; timeouts must go on
+            await self._engine.read_offsets(self.queue.shards)
+        ended = monotonic()
+        self._read_at = ended + min(_MAX_DELAY, max(self._delay, 2 * (ended - began)))
+        self._delay = min(_MAX_DELAY, 1.5 * self._delay)
 
     async def reply(self, pendings: Pendings, replies: list[Outgoing]) -> None:
         """Count the results and deliver them."""
@@ -151,9 +165,15 @@ class Barrier(LoopService):
     def _enqueue(self, pendings: Pendings) -> None:
         if pendings:
             if not self.queue.shards:  # the loop is in its long, idle wait
-                self._delay = _MIN_DELAY
+                self._delay, self._read_at = _MIN_DELAY, 0
                 self._wake.set()
             self.queue.add(pendings)
+
+    async def _answer_in_turn(self, pendings: Pendings) -> None:
+        try:
+            await self._answer(pendings)
+        finally:
+            self._turns.release()
 
     async def _answer(self, pendings: Pendings) -> None:
         # A check may read for long, and must not hold up the recalls beside it.
