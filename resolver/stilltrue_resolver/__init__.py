@@ -33,7 +33,7 @@ from .store.log import GroupLease, MessageLog
 from .store.memory import MemoryStore
 from .store.protocol import SHARDS, Offsets, Store, shard_of
 from .values import batches, cloudevents, limits, raw_json, times
-from .values.batches import batched
+from .values.batches import batched, grouped
 from .values.fact_key import NAMESPACES_FACT, FactKey
 from .values.ids import EVERY_TENANT, PROBE_TENANT, Key, digest, key_of, normalize, tenant_of
 from .values.raw_json import canonical
@@ -97,6 +97,7 @@ __all__ = [
     "episode_schemas",
     "floor_ms",
     "from_ms",
+    "grouped",
     "key_of",
     "limits",
     "normalize",

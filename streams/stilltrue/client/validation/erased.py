@@ -1,15 +1,16 @@
 """Finds the puts that an erase covers. The workers would silently drop their text."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, Protocol
 
-from stilltrue_resolver import FactKey, Json, Parser, batched, limits
+from stilltrue_resolver import FactKey, Json, Parser, batched, grouped
 
 from ..encoding import as_json, without_none
 from .dates import date_field
 
 _KINDS = {"writes": "record", "connections": "connection", "episodes": "episode"}
+_AT_ONCE = 500  # puts; checking more would hold up the requests of other tenants
 
 
 class Checker(Protocol):
@@ -24,25 +25,21 @@ async def erased_puts(
     session: Checker, topic: str, puts: Mapping[int, Json]
 ) -> tuple[list[int], int]:
     """Return the keys of the puts that an erase covers, and how many could not be checked."""
-    by_tenant: dict[Any, list[int]] = defaultdict(list)
-    for key, put in puts.items():
-        by_tenant[put["tenant"]].append(key)
-    groups = [
-        (tenant, batch)
-        for tenant, keys in by_tenant.items()
-        for batch in batched(keys, limits.ITEMS)
-    ]
+    by_tenant = grouped((put["tenant"], key) for key, put in puts.items())
+    in_order = [(tenant, key) for tenant, keys in by_tenant.items() for key in keys]
     fact_key = session.parser.fact_key
-    results = await session.try_asking(
-        (tenant, _request(topic, [puts[key] for key in keys], fact_key)) for tenant, keys in groups
-    )
     erased: list[int] = []
     unchecked = 0
-    for (_, keys), result in zip(groups, results, strict=True):
-        if result is None:
-            unchecked += len(keys)
-        else:
-            erased += [key for key, covered in zip(keys, result["erased"], strict=True) if covered]
+    for groups in map(grouped, batched(in_order, _AT_ONCE)):
+        results = await session.try_asking(
+            (tenant, _request(topic, [puts[key] for key in keys], fact_key))
+            for tenant, keys in groups.items()
+        )
+        for keys, result in zip(groups.values(), results, strict=True):
+            if result is None:
+                unchecked += len(keys)
+            else:
+                erased += compress(keys, result["erased"])
     return sorted(erased), unchecked
 
 
