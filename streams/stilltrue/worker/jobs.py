@@ -54,7 +54,7 @@ class JobService(LoopService):
             self._required = {name: end for name, end in self._required.items() if name in ends}
         with suppress(Fenced):
             is_active = await self._runner.round(paused, self._guard)
-            if not is_active and (seconds := self._runner.gathers_for()):
+            if seconds := self._runner.gathers_for():
                 await wait_for(urgent, min(seconds, _IDLE))
             elif not is_active:
                 await wait_for(self._engine.jobs_enqueued, _IDLE)

@@ -85,6 +85,11 @@ class JobRunner:
         """Return the seconds for which a round would claim only urgent jobs."""
         return self._scheduler.gathers_for()
 
+    def _hurry(self) -> None:
+        """Have the next round come at once, since a job has further steps."""
+        self._scheduler.hurry()
+        self._engine.transactor.urgent_jobs_enqueued.set()
+
     async def _claim(self, paused: Container[int]) -> dict[int, list[bytes]]:
         now_ms, busy = self._now_ms(), self._scheduler.busy()
         lanes = {n: busy.get(n, []) + [Lane(None, False)] * (n in paused) for n in range(SHARDS)}
@@ -97,7 +102,7 @@ class JobRunner:
         for shard, job in batch.claims:
             if (kind := kind_of(job)) is Matching:
                 self._engine.matcher.add((shard, jobs.decode(job).tenant))
-                self._scheduler.hurry()
+                self._hurry()
             else:
                 (purges if kind is Purge else steps).append((shard, job))
 
@@ -173,7 +178,7 @@ class JobRunner:
         progress = [(page.shard, group) for page in pages for group in page.progress(now_ms)]
         await self._send(outbox, guard, [*reevaluations, *passed], progress)
         if any(page.next_watcher for page in pages):
-            self._scheduler.hurry()
+            self._hurry()
 
     async def _purge(self, guard: RewindGuard, claims: list[Claim]) -> None:
         """Rewrite the store's files, renewing the jobs' claim until that has worked."""

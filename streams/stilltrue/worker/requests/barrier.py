@@ -127,7 +127,7 @@ class Barrier(LoopService):
         with suppress(Unavailable):  # the state consumer logs outages; timeouts must go on
             await self._engine.read_offsets(self.queue.shards)
         ended = monotonic()
-        self._read_at = ended + min(_MAX_DELAY, max(self._delay, 2 * (ended - began)))
+        self._read_at = ended + min(_MAX_DELAY, max(self._delay, 4 * (ended - began)))
         self._delay = min(_MAX_DELAY, 1.5 * self._delay)
 
     async def reply(self, pendings: Pendings, replies: list[Outgoing]) -> None:
