@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-# Four processes keep two cores busy, because tests that need a server often wait.
+# Three processes keep two cores busy, because tests that need a server often wait.
 # tests/support/scheduling.py shares the tests out.
-PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-fast test-lowest test-firefox soak bench lint lock
 

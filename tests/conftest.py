@@ -16,7 +16,7 @@ import pytest
 from stilltrue.local import KafkaServer, RedisServer, free_port
 from stilltrue.local.server import EmbeddedServer
 from tests.support.deployment import Deployment
-from tests.support.scheduling import parameters_of, schedule
+from tests.support.scheduling import leaves_deployment, parameters_of, schedule
 from tests.support.seeds import seeds
 
 os.environ.pop("STILLTRUE_ADDRESS", None)  # or some tests would write to the developer's own data
@@ -84,6 +84,13 @@ def pytest_runtest_protocol(item):
         if not _has_server_marker(item):
             patch.setattr(EmbeddedServer, "launch", lambda _: pytest.fail(UNMARKED))
         return (yield)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Stop the shared servers after their group. pytest has no public way to end them early."""
+    if item.get_closest_marker("xdist_group") and leaves_deployment(item, nextitem):
+        item.session._setupstate.teardown_exact(None)
 
 
 @pytest.fixture(autouse=True)

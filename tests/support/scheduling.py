@@ -11,9 +11,8 @@ LONGEST = (
     "deployment",
     "served",
     "faults/test_rounds.py",
-    "faults/test_pairs.py",
-    "kafka_server",
     "faults/",
+    "kafka_server",
     "local/",
     "engine/",
 )
@@ -24,6 +23,12 @@ def schedule(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     items.sort(key=lambda item: _rank(_group(item)))
+
+
+def leaves_deployment(item, next_item):
+    """Return whether this is the last test of a shared deployment's group."""
+    group = _group(item)
+    return group in ("deployment", "served") and next_item and _group(next_item) != group
 
 
 def parameters_of(item):
