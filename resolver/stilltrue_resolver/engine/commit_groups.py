@@ -16,15 +16,16 @@ def changes_anything(tx: Transaction) -> bool:
     return tx.changed or (tx.uses_shared and tx.shared.changed)
 
 
-def group_of(tx: Transaction, contended: bool) -> Group:
+def group_of(tx: Transaction, contended: bool, revision: bytes) -> Group:
     """Return the transaction's changes, with what must still be stored for them to be written.
 
     That is normally the tenant's revision, which is cheap to check but changes with every write.
     For a `contended` tenant it is the rows that the rule read, so unrelated writes do not clash.
+    Each tenant that it changes gets the new `revision`.
     """
-    edits = [_edit(tx, contended)]
+    edits = [_edit(tx, contended, revision)]
     if tx.uses_shared:
-        edits.append(_edit(tx.shared, contended=False))  # its rows are large, and seldom written
+        edits.append(_edit(tx.shared, False, revision))  # its rows are large, and seldom written
     if not tx.has_changes:
         return Group(edits)
     enqueued = {
@@ -34,7 +35,7 @@ def group_of(tx: Transaction, contended: bool) -> Group:
     return Group(edits, [jobs.encode(job) for job in tx.changes.done], enqueued)
 
 
-def _edit(tx: Transaction, contended: bool) -> Edit:
+def _edit(tx: Transaction, contended: bool, revision: bytes) -> Edit:
     stored, written = tx.snapshot.rows, tx.written
     if contended:
         expected = {name: stored[name] for name in tx.read if name in stored}
@@ -51,7 +52,7 @@ def _edit(tx: Transaction, contended: bool) -> Edit:
         if not contended:  # only the revision proves that no watcher was added since the read
             edit.write_without_fanout = {name: write.pop(name) for name in changes.without_fanout}
     if written or edit.index or edit.unindex:
-        write[REVISION] = tx.snapshot.nonce()
+        write[REVISION] = revision
     return edit
 
 

@@ -36,7 +36,7 @@ _UNSET: Any = None
 _random_bits = Random().getrandbits  # a private generator, which `random.seed` does not affect
 
 
-class _Snapshot(Snapshot, eq=False):
+class _Snapshot(Snapshot, eq=False, gc=False):
     """A snapshot that knows whether its parts are consistent."""
 
     shared: "_Snapshot | None"
@@ -55,7 +55,7 @@ class _Snapshot(Snapshot, eq=False):
         return _Snapshot(self.tenant, shared, rows, ranges, is_reload=True)
 
 
-class Task(Struct, Generic[T], eq=False):
+class Task(Struct, Generic[T], eq=False, gc=False):
     """One rule to run for one tenant. `run` sets its `result`, and the transaction that gave it."""
 
     shard: int

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain
 from math import ceil
+from secrets import token_bytes
 from typing import Any, TypeVar
 
 from ..clock import Clock, floor_ms
@@ -125,9 +126,9 @@ class Transactor:
         by_shard: dict[int, list[Task[Any]]] = defaultdict(list)
         for task in tasks:
             by_shard[task.shard].append(task)
-        commits = move.commits() if move else {}
+        commits, revision = move.commits() if move else {}, token_bytes(8)
         for shard, own in by_shard.items():
-            groups = [group_of(task.tx, task.tenant in contended) for task in own]
+            groups = [group_of(task.tx, task.tenant in contended, revision) for task in own]
             commits.setdefault(shard, Commit([])).groups = groups
         now_ms = floor_ms(self.clock())
         outcomes = await guard.commit(self.store, commits, now_ms) if commits else {}

@@ -40,7 +40,7 @@ class IndexRange(NamedTuple):
     descending: bool = False
 
 
-class Snapshot(Struct, eq=False):
+class Snapshot(Struct, eq=False, gc=False):
     """What has been loaded of one tenant, and what is still to be loaded."""
 
     tenant: str

@@ -5,7 +5,8 @@ to bytes, and one sorted index.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, TypeAlias
 from zlib import crc32
 
 from msgspec import Struct
@@ -20,6 +21,8 @@ LAPSES = b"l"  # with a job's SHA-1 in hex, names the row that counts the claims
 
 CLAIM_JOBS = 1_000  # the most that one claim takes from a shard's urgent lanes, and from its others
 CLAIM_BYTES = 64_000  # a claim takes no more jobs once it has this much
+
+_NONE: Mapping[Any, Any] = MappingProxyType({})  # a default that costs nothing to make
 
 Offsets: TypeAlias = dict[str, int]  # the next offset to apply, by partition
 Claim: TypeAlias = tuple[int, bytes]  # a shard, and a job that was claimed there
@@ -79,22 +82,22 @@ class Edit(Struct, gc=False):
     """Changes to one tenant. Writing a row that has watchers enqueues a fan-out to them."""
 
     tenant: str
-    expect: Mapping[bytes, bytes | None] = {}
-    write: Mapping[bytes, bytes] = {}
-    write_without_fanout: Mapping[bytes, bytes] = {}
-    remove: list[bytes] = []
-    unindex: list[bytes] = []  # applied before `index`
-    index: list[bytes] = []
-    watch: Mapping[bytes, list[bytes]] = {}  # watchers, by row
-    unwatch: Mapping[bytes, list[bytes]] = {}
+    expect: Mapping[bytes, bytes | None] = _NONE
+    write: Mapping[bytes, bytes] = _NONE
+    write_without_fanout: Mapping[bytes, bytes] = _NONE
+    remove: Sequence[bytes] = ()
+    unindex: Sequence[bytes] = ()  # applied before `index`
+    index: Sequence[bytes] = ()
+    watch: Mapping[bytes, list[bytes]] = _NONE  # watchers, by row
+    unwatch: Mapping[bytes, list[bytes]] = _NONE
 
 
 class Group(Struct, gc=False):
     """Changes that are all written if every row is as expected, and otherwise all refused."""
 
     edits: list[Edit] = []
-    done: list[bytes] = []  # jobs to remove; applied before `enqueue`
-    enqueue: Mapping[bytes, int] = {}  # jobs, and when each is due in epoch milliseconds
+    done: Sequence[bytes] = ()  # jobs to remove; applied before `enqueue`
+    enqueue: Mapping[bytes, int] = _NONE  # jobs, and when each is due in epoch milliseconds
 
 
 class Commit(Struct, gc=False):

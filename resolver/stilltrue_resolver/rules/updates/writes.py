@@ -27,7 +27,7 @@ _instant = attrgetter("instant")
 class _FollowUp(Struct, gc=False):
     """What a tenant's writes leave for background jobs."""
 
-    erased_rows: set[bytes] = set()  # those from which an erasure must start
+    erased_rows: list[bytes] = []  # those from which an erasure must start
     editions: list[tuple[Key, Instant]] = []  # of connections, to re-evaluate
     covered_puts: int = 0  # that an erase already covers
 
@@ -61,7 +61,7 @@ def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[int]:
         if not count % _WRITES_PER_STEP:
             yield
     if follow_up.erased_rows:
-        erasure.begin(tx, follow_up.erased_rows)
+        erasure.begin(tx, set(follow_up.erased_rows))
     if follow_up.editions:
         tx.enqueue_reevaluations(follow_up.editions)
     return follow_up.covered_puts
@@ -94,7 +94,7 @@ def _put(tx: Transaction, put: Put, follow_up: _FollowUp) -> None:
     if stored or is_covered or version.expires_at:
         copies = redaction.redacted(tx, name, copies)  # such text never reaches the store
         if any(copy.erased for copy in copies):
-            follow_up.erased_rows.add(name)
+            follow_up.erased_rows.append(name)
         if version.expires_at > tx.now:
             tx.enqueue(Expire(tx.tenant, name, put.instant, tx.nonce()), version.expires_at)
     timelines.store(tx, name, timeline, copies)
@@ -128,7 +128,7 @@ def _end(tx: Transaction, write: TombstoneWrite, follow_up: _FollowUp) -> None:
     if write.op == "retract":
         changed = _retract(tx, row, write)
         if changed and row.redacted:  # it may name an erased version
-            follow_up.erased_rows.add(name)
+            follow_up.erased_rows.append(name)
     elif write.op == "close":
         changed = write.instant != row.deleted
         tombstones.add_delete_date(tx, name, row, write.instant)
@@ -139,7 +139,7 @@ def _end(tx: Transaction, write: TombstoneWrite, follow_up: _FollowUp) -> None:
     if write.receipt:
         erasure.begin(tx, [name], write.receipt)
     elif changed and write.op == "erase":
-        follow_up.erased_rows.add(name)
+        follow_up.erased_rows.append(name)
     if changed:
         fact_index.on_tombstone(tx, name, write.instant if write.op == "delete" else NEVER)
         tx.save(name, row)

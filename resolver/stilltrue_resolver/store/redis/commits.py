@@ -25,10 +25,11 @@ class _Steps:
             self._add_group(group)
 
     def _add_group(self, group: Group) -> None:
-        items = self.items
+        items, rows_of = self.items, self._keys.rows
         items += _GROUP, 0, 0
+        edits = []
         for edit in group.edits:
-            rows = self._keys.rows(edit.tenant)
+            edits.append((edit, rows := rows_of(edit.tenant)))
             self.touched[rows] = None
             items += _EXPECT, rows, 2 * len(edit.expect)
             for pair in edit.expect.items():
@@ -38,29 +39,28 @@ class _Steps:
         if group.enqueue:
             due_jobs = ((b"%d" % due, job) for job, due in group.enqueue.items())
             self._add(b"ZADD", self._keys.jobs, _flat(due_jobs))
-        for edit in group.edits:
-            self._add_edit(edit)
+        for edit, rows in edits:
+            if edit.write:
+                items += _WRITE, rows, 2 * len(edit.write)
+                for pair in edit.write.items():
+                    items += pair
+            if edit.write_without_fanout:
+                self._add(b"HSET", rows, _flat(edit.write_without_fanout.items()))
+            if edit.remove:
+                self._add(b"HDEL", rows, edit.remove)
+            if edit.index or edit.unindex or edit.watch or edit.unwatch:
+                self._add_index_steps(edit, rows)
 
-    def _add_edit(self, edit: Edit) -> None:
-        items, rows = self.items, self._keys.rows(edit.tenant)
-        if edit.write:
-            items += _WRITE, rows, 2 * len(edit.write)
-            for pair in edit.write.items():
-                items += pair
-        if edit.write_without_fanout:
-            self._add(b"HSET", rows, _flat(edit.write_without_fanout.items()))
-        if edit.remove:
-            self._add(b"HDEL", rows, edit.remove)
-        if edit.index or edit.unindex or edit.watch or edit.unwatch:
-            index = self._keys.index(edit.tenant)
-            self.touched[index] = None
-            self._add(b"ZREM", index, edit.unindex)
-            self._add(b"ZADD", index, _flat((b"0", member) for member in edit.index))
-            for action, watchers_by_row in ((_UNWATCH, edit.unwatch), (_WATCH, edit.watch)):
-                for name, watchers in watchers_by_row.items():
-                    self._add(action, rows, [index, name, *watchers])
+    def _add_index_steps(self, edit: Edit, rows: bytes) -> None:
+        index = self._keys.index(edit.tenant)
+        self.touched[index] = None
+        self._add(b"ZREM", index, edit.unindex)
+        self._add(b"ZADD", index, _flat((b"0", member) for member in edit.index))
+        for action, watchers_by_row in ((_UNWATCH, edit.unwatch), (_WATCH, edit.watch)):
+            for name, watchers in watchers_by_row.items():
+                self._add(action, rows, [index, name, *watchers])
 
-    def _add(self, action: bytes | int, key: bytes, arguments: list[bytes]) -> None:
+    def _add(self, action: bytes | int, key: bytes, arguments: Sequence[bytes]) -> None:
         if arguments:
             self.items += action, key, len(arguments), *arguments
 
