@@ -1,6 +1,7 @@
 """Sends a file's rows in batches, and reports what became of them."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import Any
 
@@ -38,6 +39,8 @@ class Importer:
         self._rows = self._bytes = self._stored = self._undated = self._unchecked = 0
         self._erased: list[int] = []  # line numbers
         self._refusals: list[dict[str, Any]] = []  # kept only for a report in JSON
+        self._sender = ThreadPoolExecutor(1)
+        self._sending: Future[None] | None = None
         self.refused = 0
 
     def store(self, rows: Iterable[Row]) -> None:
@@ -53,7 +56,9 @@ class Importer:
     def _finish(self) -> None:
         try:
             self._send()
+            self._wait()
         finally:
+            self._sender.shutdown(wait=False)
             if self._rows:
                 self._report()
                 for warning in self._warnings():
@@ -87,19 +92,30 @@ class Importer:
             self._refusals.append({"line": row.line, "error": output.plain(error)})
 
     def _send(self) -> None:
-        """Send the batch. Erased puts go too, so that the workers know to withhold hits on them."""
+        """Start sending the batch, once the last one is sent. The next is read meanwhile."""
         batch, dated = self._batch, self._dated_puts
         self._batch, self._dated_puts, self._bytes, self._batch_erases = [], {}, 0, False
-        erased: list[int] = []
+        self._wait()
         if self._dry_run:
             for envelope in batch:
                 output.print_json(Raw(envelope.value))
+            self._stored += len(batch)
         elif batch:
-            puts = {index: put for index, (_, put) in dated.items()}
-            erased, unchecked = finish(erased_puts(self._session, "writes", puts))
-            finish(self._session.send(batch))
-            self._erased += [dated[index][0] for index in erased]
-            self._unchecked += unchecked
+            self._sending = self._sender.submit(self._check_and_send, batch, dated)
+
+    def _wait(self) -> None:
+        """Wait for the batch that is being sent, and raise its error."""
+        sending, self._sending = self._sending, None
+        if sending:
+            sending.result()
+
+    def _check_and_send(self, batch: list[Envelope], dated: dict[int, tuple[int, Json]]) -> None:
+        """Erased puts are sent too, so that the workers know to withhold hits on them."""
+        puts = {index: put for index, (_, put) in dated.items()}
+        erased, unchecked = finish(erased_puts(self._session, "writes", puts))
+        finish(self._session.send(batch))
+        self._erased += [dated[index][0] for index in erased]
+        self._unchecked += unchecked
         self._stored += len(batch) - len(erased)
 
     def _report(self) -> None:

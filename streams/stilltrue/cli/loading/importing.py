@@ -95,6 +95,7 @@ def import_(
             only_mapped=only_mapped,
         )
         importer = Importer(st.session, mapper, as_json=as_json, dry_run=dry_run)
+        sys.setswitchinterval(0.0002)  # or reading would hold up each step of the thread that sends
         importer.store(opened.rows(mapper.columns(), sheet))
     if importer.refused:
         sys.exit(1)

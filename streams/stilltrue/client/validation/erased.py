@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, Protocol
 
-from stilltrue_resolver import FactKey, Json, Parser, batched, grouped
+from stilltrue_resolver import FactKey, Json, Parser, batched, grouped, limits
 
 from ..encoding import as_json, without_none
 from .dates import date_field
 
 _KINDS = {"writes": "record", "connections": "connection", "episodes": "episode"}
-_AT_ONCE = 500  # puts; checking more would hold up the requests of other tenants
 
 
 class Checker(Protocol):
@@ -30,7 +29,7 @@ async def erased_puts(
     fact_key = session.parser.fact_key
     erased: list[int] = []
     unchecked = 0
-    for groups in map(grouped, batched(in_order, _AT_ONCE)):
+    for groups in map(grouped, batched(in_order, limits.ITEMS)):  # more would hold up other tenants
         results = await session.try_asking(
             (tenant, _request(topic, [puts[key] for key in keys], fact_key))
             for tenant, keys in groups.items()
