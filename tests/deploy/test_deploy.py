@@ -173,7 +173,7 @@ def test_the_metrics_that_are_named_are_those_that_exist():
 def test_the_settings_that_are_named_exist():
     files = [MANUAL, *ROOT.glob("docs/how-to/*.md"), *filter(Path.is_file, DEPLOY.rglob("*"))]
     named = {name for file in files for name in re.findall(r"STILLTRUE_\w+", file.read_text())}
-    assert named <= set(map(variable, [*Settings.__struct_fields__, "log_level"]))
+    assert named <= set(map(variable, [*Settings.__struct_fields__, "address", "log_level"]))
 
 
 def test_the_manual_lists_every_alert():

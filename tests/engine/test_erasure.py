@@ -290,3 +290,14 @@ def test_an_erasure_job_of_format_1_keeps_its_bytes_so_that_it_can_be_finished()
     stored = msgspec.msgpack.encode(["Erasure", "t", b"1234567+", None])
     assert jobs.encode(job := jobs.decode(stored)) == stored
     assert not job.is_part
+
+
+@pytest.mark.parametrize("jobs_first", [True, False])
+async def test_a_chunk_written_after_its_sources_erase_keeps_its_text(rig, jobs_first):
+    await rig.put("changes", change("s", 3, 1), ending("erase", 2, kind="source", id="s"))
+    if jobs_first:
+        await rig.drain()
+    await rig.put("writes", record("m", 5, "LATER", source={"id": "s", "version": 3}))
+    await rig.drain()
+    (version,) = (await rig.ask({"op": "history", "id": "m"}))["versions"]
+    assert version["content"] == "LATER"

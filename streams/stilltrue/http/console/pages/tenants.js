@@ -14,7 +14,7 @@ const TENANTS = {
   takesPrefix: true,
 };
 
-let listed = {}; // the last `filter` that was searched for, and what it `found`
+let listed = {}; // the last `filter` that was searched for, and what it has `found` so far
 
 export const tenants = {
   title: "Tenants",
@@ -28,9 +28,10 @@ export const tenants = {
         null,
         rows.draw(found, (shown) => h("ul", { class: "names" }, shown.map(item))),
       );
-    const found = await search(ask, TENANTS, filter, rows.wanted, (some) =>
-      preview(() => some.length > 0 && draw(some)),
-    );
+    const found = await search(ask, TENANTS, filter, rows.wanted, (some) => {
+      listed = { filter, found: some };
+      return preview(() => some.length > 0 && draw(some));
+    });
     listed = { filter, found };
     if (found.length) return draw(found);
     return filter.trim()
