@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from stilltrue_resolver import Unusable
 
 from .. import logs
-from ..client.address import SQLITE, choose, sqlite_path
 from ..client.async_client import AsyncStillTrue
+from ..client.transport.address import SQLITE, choose, sqlite_path
 from ..errors import BadSettings
 from ..local import LocalError, Stack, default_data_dir
 from ..local.folders import make_data_dir

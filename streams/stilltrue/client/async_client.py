@@ -8,13 +8,13 @@ from typing import Any, Self
 from stilltrue_resolver import EVERY_TENANT, Json, MemoryStore, Notice
 
 from ..settings import Settings
-from . import address as addresses
 from .encoding import refusals
 from .handlers.registration import HandlerMethods
 from .reading import export
 from .session import Session, TenantSession
 from .sources import AsyncSource, Kind
 from .tenant import AsyncTenant
+from .transport import address as addresses
 from .transport.base import Transport, read_notice
 from .types import FactHook, Id
 

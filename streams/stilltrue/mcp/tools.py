@@ -121,7 +121,8 @@ class Tools:
     async def delete(self, fact: Fact | None = None, id: Id | None = None) -> Json:
         """Say that something stopped being true, and nothing replaces it. Give `fact` or `id`.
 
-        Its history stays, and no older memory comes back.
+        Its history stays, and no older memory comes back. With `fact`, a value that was entered in
+        advance is cancelled too.
         """
         _require_one(fact=fact, id=id)
         async with self._writing:

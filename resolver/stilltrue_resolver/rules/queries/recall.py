@@ -73,7 +73,7 @@ def _marked_winners(
     tx: Transaction, hits: list[Candidate], best_hits: candidates.Best, as_of: Instant
 ) -> list[HitFact]:
     """Group hits by fact, in the order of each fact's first hit, and read the fact's marks."""
-    tenant, rows = tx.timeline(row_names.TENANT), tx.facts(())
+    tenant, rows = tx.timeline(row_names.TENANT), tx.facts([hit.fact for hit in hits])
     by_name: dict[bytes, HitFact] = {}
     for hit in hits:
         name = hit.fact or hit.name  # one with no fact is its own

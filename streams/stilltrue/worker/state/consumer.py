@@ -10,10 +10,8 @@ from contextlib import contextmanager
 from functools import partial
 from time import monotonic
 
-from msgspec import Struct
-
-from stilltrue_resolver import Fenced, Offsets, Unusable, Write, notice_recovery
-from stilltrue_resolver.engine import Engine, Fence, NoticeRecovery, RewindGuard
+from stilltrue_resolver import Fenced, Offsets, Unusable, Write
+from stilltrue_resolver.engine import Engine, Fence, RewindGuard
 
 from ... import metrics
 from ...kafka import connection, data_loss, groups, topics
@@ -24,7 +22,6 @@ from ...kafka.consumer import Batch, Partition, PositionLost, Positions, Record,
 from ...kafka.dead_letters import as_first_sent
 from ...kafka.group_consumer import GroupConsumer
 from ...kafka.interval import Interval
-from .. import priority
 from ..minimum_offsets import MinimumOffsets
 from ..refusals import Refusal, send_dead_letters
 from ..service import LoopService, log
@@ -32,22 +29,15 @@ from ..watchdog import PartitionProgress
 from . import decode
 from .in_flight import InFlight
 from .isolation import NOT_THE_WRITES_FAULT, Isolation
+from .sent_notices import SentNotices
 
 _BATCH = 5_000
 _OLD_FETCH = 0.01  # seconds after which the broker may have more than aiokafka has fetched
 _TOP_UP_MS = 5  # enough for a broker that has records ready
-_GATHER_NOTICES = 0.5  # seconds, since each batch of them commits to every shard
 
 
 class _BatchFailed(Exception):
     """Applying a batch raised. It is read again, and the write that is to blame is isolated."""
-
-
-class _Notices(Struct):
-    """Notices that were read back from their topic, and the positions after them."""
-
-    records: list[Record] = []
-    positions: Positions = {}
 
 
 class StateConsumer(LoopService):
@@ -62,11 +52,8 @@ class StateConsumer(LoopService):
         self._minimum = minimum
         group = kafka.settings.topic(groups.STATE)
         self._consumer = GroupConsumer(kafka.settings, group, kafka.applied)
-        self._recovery = NoticeRecovery(engine, priority.let_requests_start)
         self._in_flight = InFlight()
-        self._notices = _Notices()
-        self._notices_in_flight = InFlight()  # apart, since no request waits for them
-        self._notices_interval = Interval(_GATHER_NOTICES)
+        self._notices = SentNotices(engine, self._as_offsets, self._note_stored)
         self._kafka_check: asyncio.Task[bool] | None = None
         self._isolation = Isolation(engine, self._name, self._send_dead_letters)
         self._isolation_guard = RewindGuard()
@@ -100,7 +87,7 @@ class StateConsumer(LoopService):
                 await self._start_storing(batch, fence)
                 # With a backlog, the next batch is decoded while Redis stores this one.
                 await self._in_flight.finish(leaving=1 if size_of(batch) >= _BATCH else 0)
-                await self._start_recovering(fence)
+                await self._notices.start_storing(fence)
                 if await self._housekeeping(fence):
                     self._fence = fence
         except (Fenced, PositionLost, _BatchFailed):
@@ -116,9 +103,9 @@ class StateConsumer(LoopService):
         """Drop all that was polled and is not yet stored."""
         if self._kafka_check:
             self._kafka_check.cancel()
-        self._notices, self._kafka_check = _Notices(), None
+        self._kafka_check = None
         await self._in_flight.cancel()
-        await self._notices_in_flight.cancel()
+        await self._notices.cancel()
 
     async def _resume(self) -> Fence:
         """Seek to the offsets in Redis, after a rebalance, an outage or a refused commit."""
@@ -153,8 +140,7 @@ class StateConsumer(LoopService):
         moved = {p: positions[p] for p, at in self._polled.items() if positions.get(p, at) != at}
         self._polled |= moved
         for partition in [p for p in moved if p[0] == self._kafka.notices]:
-            self._notices.positions[partition] = moved.pop(partition)
-            self._notices.records += batch.get(partition, ())
+            self._notices.add(batch.get(partition, []), {partition: moved.pop(partition)})
         if moved:
             inputs = {p: as_first_sent(batch[p]) for p in moved.keys() & batch.keys()}
             if await self._isolation.is_needed(inputs):
@@ -165,16 +151,6 @@ class StateConsumer(LoopService):
                 writes, refusals = decode.writes_in(inputs, self._engine.parser)
             await self._send_dead_letters(refusals)  # first: they are gone once the offsets move
             self._in_flight.start(partial(self._apply_or_suspect, writes, inputs, moved, fence))
-
-    async def _start_recovering(self, fence: Fence) -> None:
-        """Start on the notices that were read back, once they are many or have waited a while."""
-        notices = self._notices
-        is_many = len(notices.records) >= _BATCH
-        if notices.positions and (is_many or self._notices_interval.is_due()):
-            await self._notices_in_flight.finish()
-            self._notices = _Notices()
-            own = Fence(fence.offsets)  # so that no batch of writes waits for this move
-            self._notices_in_flight.start(partial(self._recover_notices, notices, own))
 
     @contextmanager
     def _suspecting(self, moved: Positions) -> Iterator[None]:
@@ -218,13 +194,8 @@ class StateConsumer(LoopService):
         for (topic, _), records in batch.items():
             metrics.APPLIED.labels(topic.rpartition(".")[2]).inc(len(records))
 
-    async def _recover_notices(self, read: _Notices, fence: Fence, guard: RewindGuard) -> None:
-        """Tell Redis of the notices that were sent, in case a rewind made it forget them."""
-        records, moved = read.records, read.positions
-        notices = (notice_recovery.read(record.key, record.value) for record in records)
-        await self._recovery.recover(filter(None, notices), fence, self._as_offsets(moved), guard)
-        self._stored |= moved
-        metrics.NOTICES.inc(len(records))
+    def _note_stored(self, positions: Positions) -> None:
+        self._stored |= positions
 
     async def _send_dead_letters(self, refusals: list[Refusal]) -> None:
         """Send each once, however often an outage makes its batch come again."""
@@ -246,7 +217,7 @@ class StateConsumer(LoopService):
         if self._kafka_check or not self._housekeeping_interval.is_due():
             return True
         await self._in_flight.finish()
-        await self._notices_in_flight.finish()
+        await self._notices.finish()
         in_redis = await Fence.read(self._engine.store)
         agrees = fence.agrees_with(in_redis, self._as_offsets(self._stored))
         if not agrees or in_redis.is_behind(fence):

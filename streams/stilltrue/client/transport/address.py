@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from ..errors import BadSettings
-from ..settings import variable
+from ...errors import BadSettings
+from ...settings import variable
 
 MEMORY = "memory://"
 SQLITE = "sqlite:///"
