@@ -1,14 +1,18 @@
 """Turns a finished transaction into a group for the store to commit."""
 
+from typing import Any
+
 from msgspec.msgpack import Encoder
 
 from ..clock import ceil_ms, floor_ms
-from ..state import jobs
-from ..state.row_names import REVISION
+from ..state import jobs, large_texts
+from ..state.row_names import RECORD, REVISION
+from ..state.rows import Timeline
 from ..state.transaction import Transaction
 from ..store.protocol import Edit, Group
 
 _encode = Encoder().encode
+_RECORD_LETTER = RECORD[0]
 
 
 def changes_anything(tx: Transaction) -> bool:
@@ -41,10 +45,17 @@ def _edit(tx: Transaction, contended: bool, revision: bytes) -> Edit:
         expected = {name: stored[name] for name in tx.read if name in stored}
     else:
         expected = {REVISION: stored.get(REVISION)}
-    write = {name: _encode(row) for name, row in written.items() if row is not None}
+    write: dict[bytes, Any] = {}
+    for name, row in written.items():
+        write[name] = encoded = None if row is None else _encode(row)
+        is_record = type(row) is Timeline and name[0] == _RECORD_LETTER
+        if is_record and encoded and (row.has_text_row or len(encoded) > large_texts.LARGE):
+            write |= large_texts.split(name, row, len(encoded))
     edit = Edit(tx.tenant, expected, write)
-    if len(write) < len(written):
-        edit.remove = list(written.keys() - write.keys())
+    if None in write.values():
+        edit.remove = [name for name, encoded in write.items() if encoded is None]
+        for name in edit.remove:
+            del write[name]
     if tx.has_changes:
         changes = tx.changes
         edit.unindex, edit.index = _members(changes.unindexed), _members(changes.indexed)

@@ -141,12 +141,12 @@ class Transactor:
             for position in reversed(outcome.refused):
                 del own[position], groups[position]
             results += [task.result for task in own if task.result]
-            due = [j for g in groups if g.enqueue for j, at in g.enqueue.items() if at <= now_ms]
+            enqueued = [job for group in groups if group.enqueue for job in group.enqueue]
             if move and not outcome.refused:
                 move.done(shard)
-            if outcome.fanouts or due:
+            if outcome.fanouts or enqueued:
                 self.jobs_enqueued.set()
-            if any(lane_of(job).is_urgent for job in due):
+            if any(lane_of(job).is_urgent for job in enqueued):
                 self.urgent_jobs_enqueued.set()
         return refused
 

@@ -6,6 +6,7 @@ in an index by rank, and a row for its text, so that an erasure can remove that 
 """
 
 from collections.abc import Iterator
+from struct import Struct
 
 from msgspec.msgpack import Decoder
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from .transaction import Transaction
 
 _HAS_TEXT = b"{}"  # the body of an entry whose text is in its own row
 
+_pack_rank = Struct(">QQQI").pack  # as bytes that sort as the numbers do
 _decode_entries = Decoder(tuple[Version, ...]).decode
 _decode_copy = Decoder(Version).decode
 
@@ -26,10 +28,10 @@ def add(tx: Transaction, name: bytes, record: Timeline, copy: Version) -> None:
     """Store a copy. The caller saves the record."""
     row = row_names.losing_copies(name, copy.instant, copy.checksum)
     tx.save(row, (*entries(tx, row), replace(copy, body=copy.body and _HAS_TEXT)))
-    tx.index(row_names.losing_ranks(name, copy.instant), _member(copy))
+    tx.index(row_names.losing_ranks(name, copy.instant), member := _member(copy))
     record.losing_writes += 1
     if copy.body:
-        tx.save(_text_row(name, copy), copy)
+        tx.save(row_names.losing_text(name, copy.instant, member), copy)
         record.losing_texts += 1
         if copy.expires_at:
             tx.enqueue(Expire(tx.tenant, row, copy.instant, tx.nonce()), copy.expires_at)
@@ -70,8 +72,7 @@ def with_text(tx: Transaction, name: bytes, entry: Version) -> Version:
 
 
 def _member(copy: Version) -> bytes:
-    rank = map(row_names.pack, (copy.date, copy.sent, copy.position))
-    return b"".join(rank) + copy.checksum.to_bytes(4)
+    return _pack_rank(copy.date, copy.sent, copy.position, copy.checksum)
 
 
 def _text_row(name: bytes, copy: Version) -> bytes:

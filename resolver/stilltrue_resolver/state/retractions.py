@@ -18,6 +18,13 @@ _decode = Decoder(Retraction).decode
 _decode_instant = Decoder(Instant).decode
 
 
+def prefetch(tx: Transaction, name: bytes, version: Instant, at: Instant) -> None:
+    """Prefetch the rows that `add` reads for a retraction."""
+    tx.prefetch(
+        [row_names.retraction(name, version, at), row_names.latest_retraction(name, version)]
+    )
+
+
 def add(tx: Transaction, name: bytes, record: Timeline, new: Retraction) -> bool:
     """Store a retraction, and return whether that changed anything. The caller saves the record."""
     is_first = record.retraction_summary is None

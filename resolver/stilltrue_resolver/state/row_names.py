@@ -55,6 +55,11 @@ def timeline_and_instant(row: bytes) -> tuple[bytes, Instant | None]:
     return (row[1:-9], unpack(row[-8:])) if row.startswith(VERSION) else (row, None)
 
 
+def text(name: bytes) -> bytes:
+    """Name the row for a record's latest text, where that is large."""
+    return b"B" + name
+
+
 def losing_copies(name: bytes, instant: Instant, checksum: int) -> bytes:
     """Name the row for the losing copies of an instant that have this checksum."""
     return LOSING_COPIES + name + SEP + pack(instant) + checksum.to_bytes(4)

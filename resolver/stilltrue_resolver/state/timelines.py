@@ -1,7 +1,8 @@
 """Stores and finds the versions of a record, connection or source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from zlib import crc32
 
 from msgspec.msgpack import Decoder
@@ -18,6 +19,8 @@ Copies = tuple[Version, ...]  # the different messages for one id and instant, w
 _KEPT_COPIES = 2  # of a record's version in its row, which is enough to show a conflict
 _EARLIER = 6  # instants that a timeline's row lists, which spares most rewrites an index entry
 
+_rank = attrgetter("date", "sent", "position", "checksum")
+_arrival = attrgetter("sent", "position")
 _decode_copies = Decoder(Copies).decode
 
 
@@ -89,6 +92,13 @@ def _list_earlier(tx: Transaction, name: bytes, timeline: Timeline, instant: Ins
     timeline.older += 1
 
 
+def prefetch_losers(tx: Transaction, name: bytes, copies: Iterable[Version]) -> list[Version]:
+    """Prefetch the rows to which these copies go if they lose, and return them with checksums."""
+    copies = list(map(_with_checksum, copies))
+    tx.prefetch(row_names.losing_copies(name, copy.instant, copy.checksum) for copy in copies)
+    return copies
+
+
 def merged_with_stored(
     tx: Transaction, name: bytes, timeline: Timeline, stored: Copies, arrival: Version
 ) -> Copies:
@@ -98,7 +108,7 @@ def merged_with_stored(
     """
     if not timeline.losing_writes or len(stored) < _KEPT_COPIES:
         return merged(stored, arrival)
-    arrival = replace(arrival, checksum=checksum(arrival))
+    arrival = _with_checksum(arrival)
     row = row_names.losing_copies(name, arrival.instant, arrival.checksum)
     alike = [losing_copies.with_text(tx, name, entry) for entry in losing_copies.entries(tx, row)]
     known = (*stored, *alike)
@@ -122,11 +132,11 @@ def merged(copies: Copies, arrival: Version) -> Copies:
     is_plain_repeat = copies and arrival.body and copies[0].body == arrival.body
     if is_plain_repeat and _arrival(copies[0]) <= _arrival(arrival):
         return copies  # a replay is full of these
-    new = arrival = replace(arrival, checksum=checksum(arrival))
+    new = arrival = _with_checksum(arrival)
     others = []
     for copy in copies:
         if not _is_same(copy, arrival):
-            others.append(copy if copy.checksum else replace(copy, checksum=checksum(copy)))
+            others.append(_with_checksum(copy))
         elif _arrival(copy) <= _arrival(arrival):
             return copies
         elif copy.body is None:  # text that was removed stays removed
@@ -137,6 +147,10 @@ def merged(copies: Copies, arrival: Version) -> Copies:
 def checksum(version: Version) -> int:
     """Return a number that is the same for equal messages, and outlasts their text."""
     return version.checksum or (crc32(_substance(version.body)) if version.body else 0)
+
+
+def _with_checksum(version: Version) -> Version:
+    return version if version.checksum else replace(version, checksum=checksum(version))
 
 
 def _is_same(stored: Version, arrival: Version) -> bool:
@@ -153,11 +167,3 @@ def _is_same(stored: Version, arrival: Version) -> bool:
 def _substance(body: bytes) -> bytes:
     """Return a message in a form that is the same for all equal ones."""
     return raw_json.canonical(raw_json.without(body, "op", "tenant"))
-
-
-def _rank(version: Version) -> tuple[Instant, tuple[Instant, int], int]:
-    return version.date, _arrival(version), version.checksum
-
-
-def _arrival(version: Version) -> tuple[Instant, int]:
-    return version.sent, version.position

@@ -17,7 +17,7 @@ from msgspec import Struct, field
 
 from ..values.batches import batched
 from ..values.times import FOREVER, NEVER, Instant
-from . import row_names
+from . import large_texts, row_names
 from .jobs import Job, Reevaluate
 from .rows import EMPTY, Fact, Timeline, decode_fact, decode_timeline
 
@@ -159,7 +159,13 @@ class Transaction(Struct, eq=False):
             return row
         is_fact = name[0] == _FACT_LETTER
         if stored := self.snapshot.rows.get(name):
-            row = self.read[name] = decode_fact(stored) if is_fact else decode_timeline(stored)
+            row = decode_fact(stored) if is_fact else decode_timeline(stored)
+            if isinstance(row, Timeline) and row.has_text_row:
+                if (text_row := row_names.text(name)) not in self.snapshot.rows:
+                    self.needs.miss(self.snapshot.wanted_rows, text_row)
+                    return Timeline()
+                row = large_texts.joined(row, self.snapshot.rows[text_row] or b"")
+            self.read[name] = row
             return row
         row = Fact() if is_fact else Timeline()
         if name in self.snapshot.rows:
@@ -171,6 +177,11 @@ class Transaction(Struct, eq=False):
     # Each returns a row by its name.
     timeline: ClassVar[Callable[["Transaction", bytes], Timeline]] = _timeline_or_fact
     fact: ClassVar[Callable[["Transaction", bytes], Fact]] = _timeline_or_fact
+
+    def skip_text(self, name: bytes) -> None:
+        """Let a prefetched record be read without a large text, which the rule must not use."""
+        if name not in self.read and (stored := self.snapshot.rows.get(name)):
+            self.read[name] = decode_timeline(stored)
 
     def facts(self, names: Iterable[bytes]) -> Mapping[bytes, Fact]:
         """Return rows by name, among them these prefetched facts. It is quicker than `fact`."""

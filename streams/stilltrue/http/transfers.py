@@ -82,15 +82,15 @@ class Transfers:
             if monotonic() > deadline:
                 raise Unavailable("Too many large requests are being uploaded.")
             await asyncio.sleep(0.02)
-        body = bytearray()
+        chunks, received = [], 0
         with self._uploads.reserve(request, size) as transfer:
             while chunk := await request.content.readany():
-                if (len(body) + len(chunk)) // CHUNK > len(body) // CHUNK:
+                if (received + len(chunk)) // CHUNK > received // CHUNK:
                     transfer.moved_at = monotonic()
-                body += chunk
-                if len(body) > BODY_BYTES:
+                chunks.append(chunk)
+                if (received := received + len(chunk)) > BODY_BYTES:
                     raise Refused(f"The body is over {BODY_BYTES:,} bytes.", "too_large")
-        return bytes(body)
+        return b"".join(chunks)
 
     async def send(self, request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
         """Send a large response now, as fast as it is read. Return any other as it is."""

@@ -8,6 +8,7 @@ outbox go on meanwhile: they evaluate no status, and a full Redis would never ca
 
 from collections.abc import Awaitable
 from contextlib import suppress
+from time import monotonic
 
 from stilltrue_resolver import SHARDS, Fenced, Offsets, Unavailable
 from stilltrue_resolver.engine import Engine, Failure, Fence, JobRunner, RewindGuard
@@ -37,11 +38,15 @@ class JobService(LoopService):
         self._guard = RewindGuard()
         self._stored: Fence | None = None  # Redis's offsets at the last step, if it succeeded
         self._required: Offsets = {}  # the end offsets at the last rewind
+        self._urgent_at = 0.0  # when an urgent job was last enqueued
         self._refresh_interval = Interval()
 
     async def step(self) -> None:
         """Run one round of jobs, or wait for some."""
         urgent = self._engine.transactor.urgent_jobs_enqueued
+        if urgent.is_set():
+            self._urgent_at = monotonic()
+        idle = _IDLE if monotonic() > self._urgent_at + _IDLE else _IDLE / 5  # an erasure may wait
         urgent.clear()
         self._engine.jobs_enqueued.clear()
         before, self._stored = self._stored, None
@@ -55,9 +60,9 @@ class JobService(LoopService):
         with suppress(Fenced):
             is_active = await self._runner.round(paused, self._guard)
             if seconds := self._runner.gathers_for():
-                await wait_for(urgent, min(seconds, _IDLE))
+                await wait_for(urgent, min(seconds, idle))
             elif not is_active:
-                await wait_for(self._engine.jobs_enqueued, _IDLE)
+                await wait_for(self._engine.jobs_enqueued, idle)
             self._stored = stored
 
     async def _end_offsets(self) -> Offsets:

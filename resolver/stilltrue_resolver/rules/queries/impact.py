@@ -24,6 +24,8 @@ def impact(tx: Transaction, write: Write, as_heard: bool) -> Loading[Impacts]:
     target = fork.shared if is_shared else fork
     target.prefetch(writes.first_rows([write]))
     yield
+    if write.name.startswith(row_names.RECORD):  # whole, since statuses compare its text
+        yield from tx.load(lambda: target.timeline(write.name))
     yield from writes.apply(target, [write])
 
     before, after = Evaluator(tx), Evaluator(fork)

@@ -91,7 +91,9 @@ def _marked_winners(
 def _prefetch(tx: Transaction, fact: HitFact) -> None:
     """Prefetch the record that has won or probably will, or else those that must be withheld."""
     if fact.winner:
-        tx.prefetch([row_names.RECORD + fact.winner[1].encode()])
+        name = row_names.RECORD + fact.winner[1].encode()
+        is_small = fact.version or tx.fact(fact.hits[0].fact).link
+        tx.prefetch([name] if is_small else [name, row_names.text(name)])
     elif not fact.unranked:
         for hit in fact.hits:
             candidates.prefetch_version(tx, hit)

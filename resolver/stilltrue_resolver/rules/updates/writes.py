@@ -1,6 +1,7 @@
 """Applies puts and tombstones to a tenant's rows. Any order and any repeats give the same state."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
@@ -44,13 +45,16 @@ def first_rows(writes: Sequence[Write]) -> list[bytes]:
 
 def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[int]:
     """Store one tenant's writes, and return how many puts an erase already covers."""
+    _skip_deleted_texts(tx, writes)
     for write in writes:
         _prefetch_further_row(tx, write)
+    if len(writes) > 1:
+        writes = sorted(writes, key=_instant)  # so that none arrives late
+    if len(writes) > _WRITES_PER_STEP:  # too many to run twice for a missing row
+        writes = _prefetch_conflicts(tx, writes)
     if tx.needs.waiting:
         yield
     follow_up = _FollowUp()
-    if len(writes) > 1:
-        writes = sorted(writes, key=_instant)  # so that none arrives late
     for count, write in enumerate(writes, 1):
         if isinstance(write, Put):
             _put(tx, write, follow_up)
@@ -67,15 +71,46 @@ def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[int]:
     return follow_up.covered_puts
 
 
+def _skip_deleted_texts(tx: Transaction, writes: Sequence[Write]) -> None:
+    """Leave the large texts of the records that these writes only delete unread."""
+    deleted = set()
+    for write in writes:
+        if _is_delete(write) and write.name[0] == _RECORD_LETTER:
+            deleted.add(write.name)
+    if deleted:
+        for name in deleted - {write.name for write in writes if not _is_delete(write)}:
+            tx.skip_text(name)
+
+
+def _is_delete(write: Write) -> bool:
+    return isinstance(write, TombstoneWrite) and write.op == "delete"
+
+
 def _prefetch_further_row(tx: Transaction, write: Write) -> None:
     """Prefetch the row that a write's timeline leads to: an earlier instant, or its last fact."""
     if isinstance(write, Note) or write.name[0] == _FACT_LETTER:
         return
+    if isinstance(write, TombstoneWrite) and write.op == "retract":
+        retractions.prefetch(tx, write.name, write.only, write.instant)
     if latest := tx.timeline(write.name).latest:
         if isinstance(write, Put) and write.instant < latest[0].instant:
             tx.prefetch([row_names.version(write.name, write.instant)])
         elif latest[0].fact:
             tx.prefetch([latest[0].fact])
+
+
+def _prefetch_conflicts(tx: Transaction, writes: Sequence[Write]) -> list[Write]:
+    """Prefetch what many puts for one record and instant need, and give them their checksums."""
+    prepared: list[Write] = []
+    for (name, _), group in groupby(writes, attrgetter("name", "instant")):
+        alike = list(group)
+        puts = [write for write in alike if isinstance(write, Put)] if alike[2:] else []
+        if len(puts) == len(alike) and name[0] == _RECORD_LETTER:
+            timelines.prefetch_losers(tx, name, tx.timeline(name).latest)
+            versions = timelines.prefetch_losers(tx, name, (put.version for put in puts))
+            alike = [replace(put, version=v) for put, v in zip(puts, versions, strict=True)]
+        prepared += alike
+    return prepared
 
 
 def _put(tx: Transaction, put: Put, follow_up: _FollowUp) -> None:
