@@ -6,6 +6,7 @@ import random
 import pytest
 
 from stilltrue_resolver.engine import JobRunner
+from stilltrue_resolver.state import large_texts
 from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.values.batches import batched
 from tests.model import Model, generate
@@ -33,7 +34,9 @@ async def deliver(rig, rng, history, workers=3):
 
 
 @pytest.mark.parametrize("seed", seeds(60))
-async def test_order_repeats_and_races_change_no_answer(rig, seed):
+async def test_order_repeats_and_races_change_no_answer(rig, seed, monkeypatch):
+    if seed % 10 == 7:  # so that every rule also meets texts that are kept apart
+        monkeypatch.setattr(large_texts, "LARGE", 60)
     rng = random.Random(seed)
     history = generate.history(rng, "t", rng.choice([15, 40, 80]))
     model = Model()

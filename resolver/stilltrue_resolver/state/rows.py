@@ -127,6 +127,7 @@ class Timeline(Struct, array_like=True, omit_defaults=True, gc=False):
     mixed_facts: bool = False  # the copies of some instant are in different facts
     earlier: tuple[Instant, ...] = ()  # all its other instants, newest first, while they are few
     has_text_row: bool = False  # the text of `latest` is kept apart: see `large_texts`
+    moved: bool = False  # some copy was written to move a version, with its text, to another fact
     source_erased: bool = False  # in the tenant's row: it has erased a source of its own
 
     @property

@@ -8,6 +8,7 @@ from ...state import losing_copies, retractions, row_names, timelines
 from ...state.rows import Retraction, Timeline, Version
 from ...state.timelines import Copies
 from ...state.transaction import Transaction
+from ...values import raw_json
 from ...values.ids import Key
 from ...values.times import Instant
 from ..episodes import hooks
@@ -27,7 +28,7 @@ def read_copies(tx: Transaction, name: bytes, instant: Instant) -> Copies:
     for copy in copies:
         is_erased(tx, timeline, copy)
     if name.startswith(row_names.LOSING_COPIES):
-        _is_winner_erased(tx, row_names.record_of(name), instant)
+        _is_move_erased(tx, row_names.record_of(name), instant)
     tx.timeline(row_names.TENANT)
     return copies
 
@@ -44,7 +45,7 @@ def redact(tx: Transaction, name: bytes, instant: Instant, drawn: IsDrawn | None
     timeline = tx.timeline(name)
     before, stored = timeline.latest, timelines.copies_at(tx, name, timeline, instant)
     copies = redacted(tx, name, stored, drawn)
-    if name.startswith(row_names.RECORD) and copies and copies[0].erased:
+    if timeline.moved and name.startswith(row_names.RECORD) and copies and copies[0].erased:
         copies = tuple(map(_without_text, copies))
     if copies != stored:
         timelines.store(tx, name, timeline, copies)
@@ -67,6 +68,12 @@ def redacted(tx: Transaction, name: bytes, copies: Copies, drawn: IsDrawn | None
         timeline.redacted |= erased
         results.append(copy)
     return tuple(results)
+
+
+def is_move(copy: Version) -> bool:
+    """Return whether a copy says that it moves its version to another fact."""
+    body = copy.body or b""
+    return b"fact_moved_at" in body and raw_json.field(body, "fact_moved_at") is not None
 
 
 def are_grounds_erased(tx: Transaction, record: Timeline, retraction: Retraction) -> bool:
@@ -99,21 +106,21 @@ def reindex_use(tx: Transaction, key: Key, before: Copies, after: Copies) -> Non
         tx.index(row_names.used_for(new), row_names.ranked(key))
 
 
-def _is_winner_erased(tx: Transaction, name: bytes, instant: Instant) -> bool:
+def _is_move_erased(tx: Transaction, name: bytes, instant: Instant) -> bool:
     record = tx.timeline(name)
     winners = timelines.copies_at(tx, name, record, instant)[:1]
-    return any(is_erased(tx, record, winner) for winner in winners)
+    return record.moved and any(is_erased(tx, record, winner) for winner in winners)
 
 
 def _without_text(copy: Version) -> Version:
-    """A copy loses its text with the one that overwrote it. After a move, both have the same."""
+    """After a move, a copy has the text of the one that overwrote it, and so loses it too."""
     return replace(copy, body=None, erased=True, checksum=timelines.checksum(copy))
 
 
 def _redact_losers(tx: Transaction, name: bytes, instant: Instant, entries: Copies) -> Copies:
     """Redact those of a record's losing copies that are erased or expired, and return them all."""
     record, copies = tx.timeline(name), redacted(tx, name, entries)
-    if _is_winner_erased(tx, name, instant):
+    if _is_move_erased(tx, name, instant):
         copies = tuple(map(_without_text, copies))
     for before, after in zip(entries, copies, strict=True):
         if before != after:
