@@ -5,7 +5,7 @@ import { h } from "../drawing/dom.js";
 import { text } from "../drawing/format.js";
 import { card, empty, name } from "../drawing/widgets.js";
 import { filterForm, rowsIn } from "../parts/rows.js";
-import { go, link } from "../shell/router.js";
+import { adjust, go, link } from "../shell/router.js";
 
 const TENANTS = {
   request: { op: "tenants", tenant: "*" },
@@ -14,7 +14,8 @@ const TENANTS = {
   takesPrefix: true,
 };
 
-let listed = {}; // the last `filter` that was searched for, and what it has `found` so far
+let listed = {}; // the last `filter` that was searched for, and what it `found`
+let opening = null; // the filter on which Enter was pressed before its search had ended
 
 export const tenants = {
   title: "Tenants",
@@ -28,11 +29,11 @@ export const tenants = {
         null,
         rows.draw(found, (shown) => h("ul", { class: "names" }, shown.map(item))),
       );
-    const found = await search(ask, TENANTS, filter, rows.wanted, (some) => {
-      listed = { filter, found: some };
-      return preview(() => some.length > 0 && draw(some));
-    });
+    const found = await search(ask, TENANTS, filter, rows.wanted, (some) =>
+      preview(() => some.length > 0 && draw(some)),
+    );
     listed = { filter, found };
+    if (opening === filter) open({ filter });
     if (found.length) return draw(found);
     return filter.trim()
       ? empty("No tenant's name has “", name(filter.trim()), "” in it.")
@@ -49,7 +50,9 @@ const item = (tenant) =>
 
 /** Opens the only tenant that was found, or else the one with the name that was typed. */
 function open({ filter }) {
-  const isOnly = listed.filter === filter && listed.found.length === 1;
+  opening = listed.filter === filter ? null : filter;
+  if (opening !== null) return adjust({ filter });
+  const isOnly = listed.found.length === 1;
   if (isOnly || filter.trim())
     go("home", { tenant: isOnly ? text(listed.found[0]) : filter.trim() });
 }
