@@ -112,7 +112,7 @@ def encode(job: Job) -> bytes:
 
 
 def fanout_prefix(tenant: Key) -> bytes:
-    """Return the start of a tenant's fan-outs. The commit script adds a row's name to make one."""
+    """Return the start of a tenant's fan-outs. commit.lua spells them in the same way."""
     return _FANOUT + tenant.encode() + row_names.SEP
 
 
