@@ -37,6 +37,14 @@ class Unreachable(StillTrueError):
     """
 
 
+class WorkerFailed(StillTrueError):
+    """A worker got the request, and could not answer it."""
+
+
+class WorkerUnavailable(WorkerFailed, Unreachable):
+    """A worker got the request, and cannot reach a server that it needs."""
+
+
 class NoAnswer(StillTrueError, TimeoutError):
     """No worker answered in time."""
 

@@ -10,14 +10,15 @@ import msgspec
 
 from stilltrue_resolver import NEVER, Instant, Json, Refused, normalize, times, wall_clock
 
-from ..errors import Behind, InvalidMessage, TooLarge, Unreachable
+from ..errors import Behind, InvalidMessage, TooLarge, WorkerFailed, WorkerUnavailable
 
 # The exception for each code that an error result may have.
 ERRORS = {
     "invalid": InvalidMessage,
     "too_large": TooLarge,
     "behind": Behind,
-    "unavailable": Unreachable,
+    "unavailable": WorkerUnavailable,
+    "internal": WorkerFailed,
 }
 
 

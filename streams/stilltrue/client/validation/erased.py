@@ -13,7 +13,7 @@ _KINDS = {"writes": "record", "connections": "connection", "episodes": "episode"
 
 
 class Checker(Protocol):
-    """The part of `Session` that this check needs."""
+    """The part of `Session` that the checks need."""
 
     parser: Parser
 

@@ -1,4 +1,4 @@
-"""Finds the versions that a rewrite of a record must retract in order to take effect.
+"""Compares a rewrite with the stored versions, so that it takes effect.
 
 The workers rank a record's versions by instant, not in the order of writing. So a correction with
 an earlier `valid_from` would lose, and a postponed change would still happen on its first date.
@@ -6,7 +6,7 @@ an earlier `valid_from` would lose, and a postponed change would still happen on
 
 from collections.abc import Iterable
 
-from stilltrue_resolver import Json, times, wall_clock
+from stilltrue_resolver import NEVER, Json, times, wall_clock
 
 from .dates import date_of, instant_of
 from .erased import Checker
@@ -32,6 +32,26 @@ async def retractions(session: Checker, puts: Iterable[Json]) -> list[Json]:
             if page and page["cursor"] and later == page["versions"]:
                 pending.append((put, page["cursor"]))
     return messages
+
+
+async def follows_stored_version(session: Checker, topic: str, message: Json) -> bool:
+    """Return whether a stored version is as late as this write, which is dated in the future.
+
+    Otherwise nothing could replace a version that was written under a fast clock.
+    """
+    id = message.get("id")
+    lookups: dict[str, Json] = {
+        "writes": {"op": "history", "id": id, "limit": 1},
+        "connections": {"op": "history", "connection_id": id, "limit": 1},
+        "episodes": {"op": "check", "episode_ids": [id]},
+    }
+    if topic not in lookups or id is None or message.get("op") == "erase":
+        return False
+    (result,) = await session.try_asking([(message["tenant"], lookups[topic])])
+    result = result or {}
+    stored = result.get("versions") or [e.get("episode") for e in result.get("episodes", ())]
+    latest = max((date_of("writes", version) for version in stored if version), default=NEVER)
+    return date_of(topic, message) <= latest + 1
 
 
 def _replaces(put: Json, old: Json) -> bool:

@@ -1,0 +1,87 @@
+"""Sends the requests that only check or pace a write.
+
+A write must succeed even while no worker can answer. So these requests wait only briefly, and after
+a failure none is sent for a minute.
+"""
+
+import asyncio
+from itertools import starmap
+from time import monotonic
+from typing import Protocol
+
+from stilltrue_resolver import Json
+
+from ...errors import BadSettings, Behind, InvalidMessage, NoAnswer, StillTrueError, WorkerFailed
+from ..transport.base import log
+from ..types import Id
+
+_TIMEOUT = 5  # seconds
+_GRACE = 1  # seconds more, for an error result to arrive
+_PAUSE = 60  # seconds
+_AT_ONCE = 100
+
+# Not the client's own lost connection: its write would fail too, and the retry must be checked.
+_UNANSWERED = (NoAnswer, WorkerFailed, BadSettings, InvalidMessage)
+
+
+class Asker(Protocol):
+    """The part of `Session` that sends a request."""
+
+    timeout: float
+
+    async def ask_within(self, tenant: Id, request: Json, timeout: float, grace: float) -> Json: ...
+
+
+class Checks:
+    """Sends one client's checks, and remembers whether they are paused."""
+
+    def __init__(self) -> None:
+        self._resume_at = 0.0
+
+    async def ask_all(self, session: Asker, checks: list[tuple[Id, Json]]) -> list[Json | None]:
+        """Return the result of each tenant's request, or None where no worker could answer."""
+        slots = asyncio.Semaphore(_AT_ONCE)
+
+        async def ask(tenant: Id, request: Json) -> Json | None:
+            async with slots:
+                if not self._is_paused:
+                    try:
+                        return await _ask(session, tenant, request)
+                    except _UNANSWERED as error:
+                        self._pause(error)
+                return None
+
+        return await asyncio.gather(*starmap(ask, checks))
+
+    async def caught_up(self, session: Asker, tenant: Id) -> bool:
+        """Wait until the workers have applied all that was sent. Return False on giving up.
+
+        Workers that are behind get the client's timeout, and silent ones only that of a check.
+        """
+        started = monotonic()
+        while not self._is_paused:
+            try:
+                await _ask(session, tenant, {"op": "check", "connection_ids": []})
+            except StillTrueError as error:  # the writes may still be sent, and none must be lost
+                if isinstance(error, Behind) and monotonic() - started < session.timeout:
+                    log.warning("Waiting for the workers to catch up before sending more.")
+                else:
+                    self._pause(error)
+            else:
+                return True
+        return False
+
+    @property
+    def _is_paused(self) -> bool:
+        return monotonic() < self._resume_at
+
+    def _pause(self, error: StillTrueError) -> None:
+        if not self._is_paused:
+            log.warning(
+                "For a minute, writes are not checked against what is stored, nor paced: %s", error
+            )
+        self._resume_at = monotonic() + _PAUSE
+
+
+async def _ask(session: Asker, tenant: Id, request: Json) -> Json:
+    return await session.ask_within(tenant, request, min(session.timeout, _TIMEOUT), _GRACE)

@@ -1,0 +1,44 @@
+"""A check that no worker can answer does not stop its write."""
+
+import orjson
+import pytest
+
+from stilltrue import AsyncStillTrue, Erased, StillTrueError, Unreachable
+
+
+@pytest.fixture
+async def st():
+    async with AsyncStillTrue("memory://", embedding_model="off") as st:
+        yield st
+
+
+@pytest.mark.parametrize("code", ["unavailable", "internal", "behind"])
+async def test_a_write_is_stored_although_its_check_gets_an_error(st, monkeypatch, caplog, code):
+    async def fail(*request):
+        return [orjson.dumps({"status": "error", "error": {"code": code, "message": "Broken."}})]
+
+    alice = st.tenant("alice")
+    with monkeypatch.context() as patch:
+        patch.setattr(st.session.transport, "ask", fail)
+        await alice.remember("Paris", id="m1", at="2025-01-01")
+        await alice.remember("Berlin", id="m2", valid_from="2025-01-01")
+        await alice.delete("m2")
+        with pytest.raises(
+            Unreachable if code == "unavailable" else StillTrueError, match="Broken"
+        ):
+            await alice.current(["m1"])
+    assert [record["content"] for record in await alice.current(["m1", "m2"])] == ["Paris"]
+    assert caplog.text.count("writes are not checked") == 1
+
+
+async def test_after_a_lost_connection_the_next_try_is_checked(st, monkeypatch):
+    async def fail(*request):
+        raise Unreachable("Kafka cannot be reached.")
+
+    alice = st.tenant("alice")
+    await alice.forget()
+    with monkeypatch.context() as patch, pytest.raises(Unreachable):
+        patch.setattr(st.session.transport, "ask", fail)
+        await alice.remember("Paris", at="2025-01-01")
+    with pytest.raises(Erased):
+        await alice.remember("Paris", at="2025-01-01")
