@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from math import ceil
+from operator import ior
 
 from ..clock import Clock, wall_clock
 from ..concurrency import gather_all
@@ -24,7 +26,7 @@ from .listing import Lister
 from .loader import Answer, ShardTenant, Task
 from .matching import EmbeddingModel, Matcher
 from .rewind import RewindGuard
-from .transactor import Transactor
+from .transactor import Transactor, Work
 
 FORMAT = "2"  # of what is stored
 READABLE_FORMATS = ("1", FORMAT)  # format 2 only adds fields, so no row needs rewriting
@@ -82,8 +84,7 @@ class Engine:
         guard = guard or RewindGuard()
         guard.reset()
         parts, commits = _divide_by_shard(batch), []
-        for number, work in enumerate(parts):
-            shards = range(number, SHARDS, len(parts))
+        for shards, work in parts:
             move = Move(fence, positions, shards) if fence and positions else None
             run = self.transactor.run
             commits.append(run(writes.apply, work, guard, _split_by_fact, move, writes.first_rows))
@@ -133,7 +134,7 @@ class Engine:
     async def _answer_together(self, requests: Sequence[Request]) -> list[Answer]:
         answers = await self._lister.answer(requests)  # by position
         tasks = {
-            n: Task(shard_of(r.tenant), r.tenant, self._result, (r,), dispatch.first_rows(r))
+            n: Task(shard_of(r.tenant), r.tenant, self._result, (r,), dispatch.first_rows)
             for n, r in enumerate(requests)
             if n not in answers
         }
@@ -153,20 +154,22 @@ class Engine:
             self.offsets[shard] = result.offsets
 
 
-def _divide_by_shard(batch: Iterable[Write]) -> list[dict[ShardTenant, list[Write]]]:
+def _divide_by_shard(batch: Iterable[Write]) -> list[tuple[list[int], Work[Write]]]:
     """Divide a batch into parts, so that Redis works on one while Python decides the next.
 
-    Part `n` has the shards whose number leaves the remainder `n`.
+    Each part comes with its shards. The parts share out all shards, also those without a write.
     """
     by_tenant: dict[str, list[Write]] = defaultdict(list)
     for write in batch:
         by_tenant[write.tenant].append(write)
-    count = min(_MAX_PARTS, 1 + sum(map(len, by_tenant.values())) // _WRITES_PER_PART)
-    parts: list[dict[ShardTenant, list[Write]]] = [{} for _ in range(count)]
+    by_shard: list[dict[ShardTenant, list[Write]]] = [{} for _ in range(SHARDS)]
     for tenant, items in by_tenant.items():
         for shard in range(SHARDS) if tenant == EVERY_TENANT else [shard_of(tenant)]:
-            parts[shard % count][shard, tenant] = items
-    return parts
+            by_shard[shard][shard, tenant] = items
+    count = min(_MAX_PARTS, 1 + sum(map(len, by_tenant.values())) // _WRITES_PER_PART)
+    busiest_first = sorted(range(SHARDS), key=lambda shard: -len(by_shard[shard]))
+    parts = [busiest_first[first::count] for first in range(count)]
+    return [(shards, reduce(ior, map(by_shard.__getitem__, shards))) for shards in parts]
 
 
 def _split_by_fact(batch: list[Write], clashes: int) -> list[list[Write]]:

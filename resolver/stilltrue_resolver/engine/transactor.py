@@ -3,12 +3,14 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain
 from math import ceil
 from secrets import token_bytes
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from ..clock import Clock, floor_ms
 from ..state.transaction import Loading, Transaction
@@ -29,6 +31,13 @@ Rule = Callable[[Transaction, list[T]], Loading[Any]]
 Split = Callable[[list[T], int], list[list[T]]]  # from items and clashes so far, to smaller lists
 
 _CONTENDED_FOR = 5 * SECOND  # after a clash, a tenant's work is split from the first attempt
+
+
+class _Decided(Struct):
+    """One shard's finished tasks, and the group that each one commits."""
+
+    tasks: list[Task[Any]] = []
+    groups: list[Group] = []
 
 
 class Transactor:
@@ -53,7 +62,7 @@ class Transactor:
         guard: RewindGuard,
         split: Split[T] | None = None,
         move: Move | None = None,
-        first_rows: Callable[[list[T]], Iterable[bytes]] = lambda _: (),
+        first_rows: Callable[[list[T]], set[bytes]] | None = None,
     ) -> list[Any]:
         """Run a rule on each tenant's items until all is committed. Return its results, if any.
 
@@ -72,7 +81,7 @@ class Transactor:
                     await asyncio.sleep(random.uniform(0, min(0.05, 0.001 * 2 ** min(attempt, 9))))
                 clashes = self._clashes(work, attempt)
                 tasks = [
-                    Task(shard, tenant, rule, (part,), first_rows(part))
+                    Task(shard, tenant, rule, (part,), first_rows)
                     for (shard, tenant), items in work.items()
                     for part in (
                         split(items, clashes[tenant]) if split and tenant in clashes else [items]
@@ -80,7 +89,7 @@ class Transactor:
                 ]
                 size = sum(map(len, work.values())) if split else len(work)
                 try:
-                    await self._decide(tasks, is_divisible=size > 1, moves=bool(move))
+                    decided = await self._decide(tasks, clashes, size > 1, bool(move))
                 except budget.OverBudget:
                     if size == 1:  # only the caller can make this smaller
                         raise
@@ -88,10 +97,7 @@ class Transactor:
                     parts = (_parts(w, part_size, bool(split)) for w in (work, *reversed(later)))
                     work, later = {}, list(chain(*parts))[::-1]
                     continue
-                # If offsets move, commit even what changed nothing. The group's check proves that
-                # the store still holds the original of a duplicate before the offset passes it.
-                tasks = tasks if move else [task for task in tasks if changes_anything(task.tx)]
-                work = await self._commit(tasks, clashes, guard, None if later else move, results)
+                work = await self._commit(decided, guard, None if later else move, results)
                 if work and not attempt:
                     self._mark_contended(work)
                 attempt += 1
@@ -109,38 +115,50 @@ class Transactor:
         now = self.clock()
         return {tenant: 1 for tenant, until in self._contended_until.items() if until > now}
 
-    async def _decide(self, tasks: list[Task[Any]], is_divisible: bool, moves: bool) -> None:
+    async def _decide(
+        self, tasks: list[Task[Any]], contended: Container[str], is_divisible: bool, moves: bool
+    ) -> dict[int, _Decided]:
+        """Run the tasks, and return by shard those that have something to commit."""
+        decided: dict[int, _Decided] = defaultdict(_Decided)
+        revision = token_bytes(8)
+
+        def add(task: Task[Any]) -> None:
+            # If offsets move, commit even what changed nothing. The group's check proves that the
+            # store still holds the original of a duplicate before the offset passes it.
+            if moves or changes_anything(task.tx):
+                own = decided[task.shard]
+                own.tasks.append(task)
+                own.groups.append(group_of(task.tx, task.tenant in contended, revision))
+
         with budget.limit(budget.BATCH_BYTES if is_divisible else budget.left()):
             # Work that moves offsets has no use for the records that facts link to.
-            await loader.run(self.store, self.clock, tasks, follow=not moves, pause=self._pause)
+            await loader.run(
+                self.store, self.clock, tasks, follow=not moves, pause=self._pause, on_end=add
+            )
+        return decided
 
     async def _commit(
         self,
-        tasks: list[Task[Any]],
-        contended: Container[str],
+        decided: dict[int, _Decided],
         guard: RewindGuard,
         move: Move | None,
         results: list[Any],
     ) -> Work[Any]:
         """Commit the tasks' changes, add to `results`, and return the refused work."""
-        by_shard: dict[int, list[Task[Any]]] = defaultdict(list)
-        for task in tasks:
-            by_shard[task.shard].append(task)
-        commits, revision = move.commits() if move else {}, token_bytes(8)
-        for shard, own in by_shard.items():
-            groups = [group_of(task.tx, task.tenant in contended, revision) for task in own]
-            commits.setdefault(shard, Commit([])).groups = groups
+        commits = move.commits() if move else {}
+        for shard, own in decided.items():
+            commits.setdefault(shard, Commit([])).groups = own.groups
         now_ms = floor_ms(self.clock())
         outcomes = await guard.commit(self.store, commits, now_ms) if commits else {}
 
         refused: dict[ShardTenant, list[Any]] = defaultdict(list)
         for shard, outcome in outcomes.items():
-            own, groups = by_shard[shard], commits[shard].groups
+            tasks, groups = decided[shard].tasks, decided[shard].groups
             for position in outcome.refused:
-                refused[shard, own[position].tenant] += own[position].arguments[0]
+                refused[shard, tasks[position].tenant] += tasks[position].arguments[0]
             for position in reversed(outcome.refused):
-                del own[position], groups[position]
-            results += [task.result for task in own if task.result]
+                del tasks[position], groups[position]
+            results += [task.result for task in tasks if task.result]
             enqueued = [job for group in groups if group.enqueue for job in group.enqueue]
             if move and not outcome.refused:
                 move.done(shard)

@@ -15,9 +15,9 @@ from ..episodes import hooks
 from . import check, erased_messages, history, impact, lookups, recall
 
 
-def first_rows(request: Request) -> list[bytes]:
+def first_rows(request: Request) -> set[bytes]:
     """Return the rows to load before `answer` starts, which saves it a step."""
-    return recall.first_rows(request.body) if type(request.body) is RecallRequest else []
+    return recall.first_rows(request.body) if type(request.body) is RecallRequest else set()
 
 
 def answer(parser: Parser, request: Request, tx: Transaction) -> Loading[Outgoing]:

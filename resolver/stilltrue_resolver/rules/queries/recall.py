@@ -19,9 +19,9 @@ from . import candidates, recall_result
 from .recall_result import HitFact
 
 
-def first_rows(request: RecallRequest) -> list[bytes]:
+def first_rows(request: RecallRequest) -> set[bytes]:
     """Return the rows that `resolve` reads first."""
-    return [row_names.TENANT, *[hit.fact or hit.name for hit in request.hits]]
+    return {row_names.TENANT, *[hit.fact or hit.name for hit in request.hits]}
 
 
 def resolve(tx: Transaction, request: RecallRequest) -> Loading[Recall]:

@@ -33,13 +33,13 @@ class _FollowUp(Struct, gc=False):
     covered_puts: int = 0  # that an erase already covers
 
 
-def first_rows(writes: Sequence[Write]) -> list[bytes]:
+def first_rows(writes: Sequence[Write]) -> set[bytes]:
     """Return the rows that `apply` reads first."""
-    rows = [row_names.TENANT]
+    rows = {row_names.TENANT}
     for write in writes:
-        rows.append(write.name)
-        if isinstance(write, Put) and write.version.fact:
-            rows.append(write.version.fact)
+        rows.add(write.name)
+        if type(write) is Put and write.version.fact:
+            rows.add(write.version.fact)
     return rows
 
 
