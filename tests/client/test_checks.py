@@ -42,3 +42,15 @@ async def test_after_a_lost_connection_the_next_try_is_checked(st, monkeypatch):
         await alice.remember("Paris", at="2025-01-01")
     with pytest.raises(Erased):
         await alice.remember("Paris", at="2025-01-01")
+
+
+@pytest.mark.parametrize("count, length", [(1_000, 2_000), (3, 600_000)])
+async def test_puts_that_would_overfill_one_check_are_all_checked(st, caplog, count, length):
+    alice, fact = st.tenant("alice"), "f" * length
+    await alice.forget(fact=fact)
+    metadata = [{"fact_id": f"{fact}{n}"} for n in range(count - 1)] + [{"fact_id": fact}]
+    records = [{"id": n, "metadata": m, "at": "2025-01-01"} for n, m in enumerate(metadata)]
+    with pytest.raises(Erased) as refusal:
+        await alice.remember_all(records)
+    assert refusal.value.ids == [count - 1]
+    assert "not checked" not in caplog.text

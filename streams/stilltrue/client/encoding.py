@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
@@ -11,6 +11,8 @@ import msgspec
 from stilltrue_resolver import NEVER, Instant, Json, Refused, normalize, times, wall_clock
 
 from ..errors import Behind, InvalidMessage, TooLarge, WorkerFailed, WorkerUnavailable
+
+MAPPING = dict, Mapping  # for `isinstance`, which is far quicker with a concrete class
 
 # The exception for each code that an error result may have.
 ERRORS = {
@@ -75,13 +77,18 @@ def as_json(value: Any) -> Any:
     return decode(encode(value))
 
 
-@contextmanager
-def refusals() -> Iterator[None]:
-    """Raise the resolver's `Refused` as the client's error for its code."""
-    try:
-        yield
-    except Refused as refusal:
-        raise ERRORS[refusal.code](str(refusal)) from None
+class _Refusals:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Refused):
+            raise ERRORS[error.code](str(error)) from None
+
+
+def refusals() -> AbstractContextManager[None, None]:
+    """Return a context that raises the resolver's `Refused` as the client's error for its code."""
+    return _Refusals()  # it is entered for each write, and `contextmanager` is four times slower
 
 
 def without_none(**fields: Any) -> Json:

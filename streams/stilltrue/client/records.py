@@ -16,7 +16,7 @@ from .adapters.chunks import is_shared_chunk
 from .adapters.fields import Fields, instant
 from .adapters.filters import Where
 from .adapters.hits import Hits
-from .encoding import as_list, or_now, refusals, without_none
+from .encoding import MAPPING, as_list, or_now, refusals, without_none
 from .fact_keys.choosing import keyed_backfill, keyed_writes
 from .fact_keys.moving import move_record
 from .namespaces import in_namespaces
@@ -99,7 +99,7 @@ class RecordMethods(TenantMethods):
         Up to 100 go in one round trip. More are sent only as fast as the workers apply them.
         """
         records = as_list(records, "The messages")
-        for field in (f for r in records if isinstance(r, Mapping) for f in metadata_deadlines(r)):
+        for field in (f for r in records if isinstance(r, MAPPING) for f in metadata_deadlines(r)):
             raise InvalidMessage(
                 f"`metadata.{field}` would have no effect. Give `{field}` beside `metadata`. If it "
                 "is only data, give it another name."

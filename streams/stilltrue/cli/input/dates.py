@@ -30,13 +30,21 @@ class DateReader:
 
     def read(self, value: Any, column: str) -> Any:
         """Return a date as it came if a message means the same by it, and else in RFC 3339."""
-        at = self.instant(value, column)
-        return times.format(at) if self._parsed(value) else value
+        if parsed := self._parsed(value):
+            return times.format(self._zoned_instant(parsed, column))
+        self._plain_instant(value, column)
+        return value
 
     def instant(self, value: Any, column: str) -> Instant:
         """Return the instant that a date names, or refuse it by its column's name."""
         if parsed := self._parsed(value):
-            return instant(self._zoned(parsed, column).isoformat(), column)
+            return self._zoned_instant(parsed, column)
+        return self._plain_instant(value, column)
+
+    def _zoned_instant(self, time: datetime, column: str) -> Instant:
+        return instant(self._zoned(time, column).isoformat(), column)
+
+    def _plain_instant(self, value: Any, column: str) -> Instant:
         try:
             return instant(value, column)
         except Refused as refusal:

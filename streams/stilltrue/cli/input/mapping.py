@@ -36,6 +36,7 @@ _USUAL_DELETED = (
     "deleted_at",
     "deletedAt",
 )
+_NOT_DELETED = SoftDelete(False)
 _DATE_FLAGS = {
     "updated_at": "--time-field",
     "valid_from": "--valid-from-field",
@@ -73,11 +74,19 @@ class RowMapper(Struct, kw_only=True, dict=True):
         self.unmapped: dict[str, None] = {}  # the fields that no option names, in order
         named = [*self._names.values(), *self.fields.fact_names, *self.fact_columns, self.deleted]
         self._mapped = dict.fromkeys(filter(None, named))
-        self._own = [*_WRITE_FIELDS, *(() if self.is_table else _OBJECT_FIELDS)]
+        own = [*_WRITE_FIELDS, *(() if self.is_table else _OBJECT_FIELDS)]
         if isinstance(spec := self.fact_key.spec, str):
-            self._own.append(spec)
-        if self.fact_columns:  # the row's own id and text belong to none of its facts
-            self._own = ["tenant", *_DATES]
+            own.append(spec)
+        # With fact columns, the row's own id and text belong to none of its facts.
+        self._own = ["tenant", *_DATES] if self.fact_columns else own
+        self._in_record = {*self._own, *self._names}
+        self._used = dict.fromkeys([*self._mapped, *self.data_fields, *self._own])
+        self._id_columns = self._names.get("id", "id"), self._names.get("tenant", "tenant")
+        self._moved = {*self._names.values(), self.deleted, *self.fact_columns}
+        if self.only_mapped:
+            self._moved.update(self.data_fields)
+        self._fact_names = self.fields.fact_names
+        self._moved_to_fact = set(self._fact_names) - {"id", "content", "tenant"}
 
     def columns(self) -> Columns:
         """Return the columns to look for in a table's header."""
@@ -85,10 +94,11 @@ class RowMapper(Struct, kw_only=True, dict=True):
 
     def to_writes(self, row: Json) -> tuple[list[Json], bool]:
         """Return the row's writes, and whether the row had a date of its own."""
-        self.unseen -= {name for name in self.unseen if has_field(row, name)}
+        if self.unseen:
+            self.unseen -= {name for name in self.unseen if has_field(row, name)}
         if self.is_table:
             self._refuse_spoiled_cells(row)
-        elif row.keys() >= {"id", "memory", "created_at"} and "content" not in row:
+        elif "content" not in row and row.keys() >= {"id", "memory", "created_at"}:
             row = self._from_mem0(row)
         deletion = self._soft_delete(row)
         write = self._renamed(row, deletion.is_deleted)
@@ -98,13 +108,16 @@ class RowMapper(Struct, kw_only=True, dict=True):
             return [self._kept(tombstone, {})], is_dated
         write = self._with_dates(write)
         is_dated = puts.has_date(write)
-        write = puts.dated(deletion.scheduled(write))
+        if deletion.at:
+            write = deletion.scheduled(write)
+        if not is_dated:
+            write = puts.dated(write)
         records = (
             self._facts(write, row, deletion) if self.fact_columns else [self._put(write, row)]
         )
         if deletion.is_deleted:
             return [self._delete(record, deletion) for record in records], is_dated
-        return [{"id": self._id(record)} | record for record in records], is_dated
+        return list(map(self._with_id, records)), is_dated
 
     def in_own_names(self, error: str) -> str:
         """Return an error about a write's field with the name that the file has for that field."""
@@ -112,15 +125,13 @@ class RowMapper(Struct, kw_only=True, dict=True):
 
     def _refuse_spoiled_cells(self, row: Json) -> None:
         """Refuse what a spreadsheet or a wrong encoding left in place of a value that is used."""
-        ids = self._names.get("id", "id"), self._names.get("tenant", "tenant")
-        for name in (*self._mapped, *self.data_fields, *self._own):
-            if (cell := row.get(name)) is None:
-                continue
-            if _NOT_TEXT(cell):
+        for name in filter(row.get, self._used):
+            cell = row[name]
+            if not cell.isascii() and _NOT_TEXT(cell):
                 raise Refused(f"`{name}` is not UTF-8. Give --encoding, such as cp1252.")
             if _IS_CELL_ERROR(cell):
                 raise Refused(f"`{name}` holds the spreadsheet error {cell}.")
-            if name in ids and _IS_ROUNDED(cell):
+            if name in self._id_columns and _IS_ROUNDED(cell):
                 raise Refused(f"`{name}` is {cell}: a spreadsheet has rounded it. Save it as text.")
 
     def _from_mem0(self, row: Json) -> Json:
@@ -144,23 +155,18 @@ class RowMapper(Struct, kw_only=True, dict=True):
                     f"`{name}` is set, yet the row would be stored as current. Name it with "
                     "--deleted-field, or with --data-field if it is only data."
                 )
-        return SoftDelete(False)
+        return _NOT_DELETED
 
     def _renamed(self, row: Json, is_deleted: bool) -> Json:
         """Return the row with the named fields under the names that a record has for them."""
-        optional = (*DEADLINES, "content") if is_deleted else DEADLINES
-        for name, column in self._names.items():
-            if name not in optional:
-                _require(row, column)
-        moved = {*self._names.values(), self.deleted, *self.fact_columns}
-        if self.only_mapped:
-            moved.update(self.data_fields)
-        write = {name: value for name, value in row.items() if name not in moved}
+        moved = self._moved
         if self.is_table:
-            write = without_none(**write)
-        write |= self.fields.named(row)
-        if self.fields.id:
-            write["id"] = find(row, self.fields.id)
+            write = {name: cell for name, cell in row.items() if cell and name not in moved}
+        else:
+            write = {name: value for name, value in row.items() if name not in moved}
+        for name, column in self._names.items():
+            is_optional = name in DEADLINES or (is_deleted and name == "content")
+            write[name] = find(row, column) if is_optional else _require(row, column)
         self._read_dates(write)
         if "updated_at" in self._names and not puts.has_date(write) and not is_deleted:
             raise Refused(f"`{self._names['updated_at']}` is empty.")
@@ -168,7 +174,9 @@ class RowMapper(Struct, kw_only=True, dict=True):
 
     def _read_dates(self, write: Json) -> None:
         """Read the dates that count. One that another outranks is only data."""
-        for name in filter(write.__contains__, _DATES):
+        for name in _DATES:
+            if name not in write:
+                continue
             is_named = name in self._names
             if name in self.data_fields and not is_named:
                 continue
@@ -195,12 +203,14 @@ class RowMapper(Struct, kw_only=True, dict=True):
 
     def _with_dates(self, write: Json) -> Json:
         """Return the put with the dates that stand in `at` or in its metadata."""
-        dated = puts.with_metadata_date(puts.with_dates(write, self.data_fields), self.data_fields)
+        dated = puts.with_dates(write, self.data_fields) if "at" in write else write
+        dated = puts.with_metadata_date(dated, self.data_fields)
         for name, at in metadata_deadlines(dated).items():
             if f"/metadata/{name}" not in self.data_fields:
-                dated[name] = at
-        for name in (dated.keys() - write.keys()).intersection(_DATES):
-            dated[name] = self.dates.read(dated[name], name)
+                dated = dated | {name: at}
+        if dated is not write:
+            for name in (dated.keys() - write.keys()).intersection(_DATES):
+                dated[name] = self.dates.read(dated[name], name)
         self._refuse_misnamed_date(dated)
         return dated
 
@@ -211,8 +221,8 @@ class RowMapper(Struct, kw_only=True, dict=True):
 
     def _facts(self, write: Json, row: Json, deletion: SoftDelete) -> list[Json]:
         """Return a put for each of a wide row's facts that has a value, or is to be deleted."""
-        subject = [_require(row, name) for name in self.fields.fact_names]
-        for name, part in zip(self.fields.fact_names, subject, strict=True):
+        subject = [_require(row, name) for name in self._fact_names]
+        for name, part in zip(self._fact_names, subject, strict=True):
             if not normalize(part):
                 raise Refused(f"`{name}` must say whose facts these are.")
         shared, records = self._kept(write, row), []
@@ -221,8 +231,11 @@ class RowMapper(Struct, kw_only=True, dict=True):
                 _require(row, column)
                 continue
             parts = [*subject, column]
-            fact = parts if isinstance(self.fact_key.spec, list) else _joined(parts)
-            record = self._with_fact(shared | {"content": content}, fact)
+            if not isinstance(self.fact_key.spec, list):
+                parts = [_joined(parts)]
+            record = self._with_fact(
+                shared | {"content": content}, fact_value(parts, self.fact_key)
+            )
             if self.fields.id:
                 record["id"] = normalize(write["id"]) and _joined([write["id"], column])
             records.append(record)
@@ -230,11 +243,14 @@ class RowMapper(Struct, kw_only=True, dict=True):
 
     def _kept(self, write: Json, row: Json) -> Json:
         """Return the write without the fields that nobody asked for, and note their names."""
-        others = write.keys() - self._own - self._names.keys()
-        self.unmapped |= {name: None for name in write if name in others and self._is_unasked(name)}
-        if not self.only_mapped:
-            return write
-        kept = {name: value for name, value in write.items() if name not in others}
+        kept = write
+        if not self._in_record.issuperset(write):
+            others = [name for name in write if name not in self._in_record]
+            self.unmapped |= dict.fromkeys(filter(self._is_unasked, others))
+            if self.only_mapped:
+                kept = {name: value for name, value in write.items() if name in self._in_record}
+        if not (self.only_mapped and self.data_fields):
+            return kept
         data = without_none(**{name: find(row, name) for name in self.data_fields})
         metadata = kept.get("metadata") or {}
         return kept | {"metadata": metadata | data} if data and isinstance(metadata, dict) else kept
@@ -246,12 +262,14 @@ class RowMapper(Struct, kw_only=True, dict=True):
         metadata = write.get("metadata") or {}
         if fact is None or not isinstance(metadata, dict):
             return write
-        moved = set(self.fields.fact_names) - {"id", "content", "tenant"}
-        rest = {name: write[name] for name in write if name not in moved}
-        return rest | {"metadata": self.fact_key.placed(fact, metadata)}
+        record = dict(write)
+        for name in self._moved_to_fact:
+            record.pop(name, None)
+        record["metadata"] = self.fact_key.put(fact, metadata)
+        return record
 
     def _named_fact(self, row: Json) -> Any:
-        return fact_value([_require(row, name) for name in self.fields.fact_names], self.fact_key)
+        return fact_value([_require(row, name) for name in self._fact_names], self.fact_key)
 
     def _refuse_misnamed_date(self, write: Json) -> None:
         for name, meant in puts.misnamed_dates(write):
@@ -284,12 +302,13 @@ class RowMapper(Struct, kw_only=True, dict=True):
         at = times.format(max(deletion.at, times.date_of(put)))
         return {"op": "delete", "tenant": put["tenant"], **target, "at": at}
 
-    def _id(self, write: Json) -> str:
-        """Return an id for a row with none. A fact and its dates always give the same id."""
-        if self.is_table and write.get("content") is None:
+    def _with_id(self, put: Json) -> Json:
+        if self.is_table and put.get("content") is None:
             raise Refused("`content` is empty, or no column is named for it with --content-field.")
-        if "id" in write:
-            return ""
+        return {"id": put["id"] if "id" in put else self._new_id(put), **put}
+
+    def _new_id(self, write: Json) -> str:
+        """Return an id for a row with none. A fact and its dates always give the same id."""
         fact = self.fact_key.fact(self._fact(write))
         if not fact:
             if "content" not in write:
@@ -319,6 +338,8 @@ def _joined(parts: list[Any]) -> str:
 
 
 def _require(row: Json, name: str) -> Any:
-    if (value := find(row, name)) is None and name not in row:
+    if name in row:
+        return row[name]
+    if (value := find(row, name)) is None:
         raise Refused(f"`{name}` is missing.")
     return value

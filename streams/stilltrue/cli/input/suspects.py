@@ -24,8 +24,8 @@ class Suspects:
     def add(self, line: int, write: Json, is_dated: bool) -> None:
         """Take note of a write."""
         value: Any = write.get("fact_id") or self._fact_key.value(write.get("metadata"))
-        fact = tuple(map(normalize, value if isinstance(value, list) else [value]))
-        folded = tuple(unicodedata.normalize("NFC", part).strip().casefold() for part in fact)
+        fact = tuple(map(normalize, value)) if isinstance(value, list) else (normalize(value),)
+        folded = tuple(map(_folded, fact))
         if len(self._spellings) < _REMEMBERED:
             self._spellings.setdefault(folded, fact)
         if (first := self._spellings.get(folded, fact)) != fact and len(self._variants) < _SHOWN:
@@ -52,3 +52,7 @@ class Suspects:
                 "If they are about different things, name the column that tells them apart with "
                 "--fact-field."
             ).format(*self._overwritten)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip().casefold()

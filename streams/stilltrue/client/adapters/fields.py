@@ -1,6 +1,7 @@
 """Maps a store's fields to a record's, and back."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,6 +25,8 @@ CHOSEN, MOVED = "fact_chosen", "fact_moved_at"
 
 _NAMEABLE = ("tenant", "content", "updated_at", *VALIDITY)
 _USUAL_TEXT = ("content", "text", "page_content", "document", "data")
+
+_pointer = lru_cache(maxsize=256)(FactKey)
 
 
 class Parts(NamedTuple):
@@ -218,8 +221,9 @@ def find(data: Mapping[str, Any], name: str | None) -> Any:
     """Return the value of a field, or None. `name` may be a JSON pointer."""
     if name is None:
         return None
-    is_pointer = name.startswith("/") and name not in data
-    return FactKey(name).value(dict(data)) if is_pointer else data.get(name)
+    if name in data:
+        return data[name]
+    return _pointer(name).value(dict(data)) if name.startswith("/") else None
 
 
 def has_field(data: Mapping[str, Any], name: str) -> bool:
@@ -229,7 +233,7 @@ def has_field(data: Mapping[str, Any], name: str) -> bool:
 
 def fact_value(parts: list[Any], fact_key: FactKey) -> Any:
     """Return the fact value that has these parts, or None if one is empty."""
-    if any(part in (None, "") for part in parts):
+    if None in parts or "" in parts:
         return None
     value = parts if isinstance(fact_key.spec, list) or len(parts) > 1 else parts[0]
     fact_key.placed(_json_value(value), {})  # refuses a value that does not fit the key
@@ -282,7 +286,7 @@ def unstamped(data: Mapping[str, Any]) -> Json:
 def instant(date: Any, field: str = "updated_at") -> times.Instant:
     """Parse a date of any accepted type. A refusal names `field`."""
     date = _json_value(date)
-    return times.parse(date if isinstance(date, str | int | float) else "?", field)
+    return times.parse(date if isinstance(date, (str, int, float)) else "?", field)
 
 
 def _without_fact(metadata: Json, fact_key: FactKey) -> Json:
@@ -293,7 +297,7 @@ def _without_fact(metadata: Json, fact_key: FactKey) -> Json:
 
 def _json_value(value: Any) -> Any:
     """Convert a UUID, a date or a NumPy number to its JSON form."""
-    return value if value is None or isinstance(value, str | int) else as_json(value)
+    return value if value is None or isinstance(value, (str, int)) else as_json(value)
 
 
 def _dict_field(record: Json, field: str) -> Json:

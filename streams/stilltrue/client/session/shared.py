@@ -6,18 +6,17 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from stilltrue_resolver import Json, requests, results, wall_clock
+from stilltrue_resolver import Json, Key, key_of, raw_json, requests, results, wall_clock
 
 from ...errors import InvalidMessage, StillTrueError
 from ...settings import Settings
-from ..encoding import ERRORS, decode, encode, refusals
+from ..encoding import ERRORS, as_json, decode, encode, refusals
 from ..transport.base import Envelope, Transport
 from ..transport.deferring import Deferring
 from ..transport.pacing import UNPACED, Pacer
 from ..transport.thread import ThreadTransport
 from ..types import FactHook, Id
 from ..validation import dates, rewrites
-from ..validation.dates import date_of
 from .checks import Checks
 
 T = TypeVar("T")
@@ -49,13 +48,10 @@ class Session:
 
     def encode_write(self, topic: str, message: Json, *, allow_ahead: bool = False) -> Envelope:
         """Validate and encode a write. Unless `allow_ahead`, refuse one dated in the future."""
-        clock, field = wall_clock(), dates.date_field(topic, message)
+        value, clock = encode(message), wall_clock()
         with refusals():
-            value = encode(message)
-            dates.refuse_local_times(message, field)
             # Check before the parser does: it allows a whole day, and its error gives no advice.
-            if not allow_ahead and dates.is_ahead(date := date_of(topic, message), clock):
-                raise dates.dated_ahead(field, date)
+            dates.refuse_mistakes(topic, message, None if allow_ahead else clock)
             write = self.parser.readers[topic](value, clock, 0)
         return Envelope(topic, write.tenant.encode(), value)
 
@@ -114,7 +110,7 @@ class Session:
         request = self._addressed(tenant, request) | {"timeout_ms": int(timeout * 1_000)}
         with refusals():
             value = encode(request)
-            key = requests.read(self.parser, value).tenant.encode()
+            key = self._validated_tenant(request, value).encode()
         envelope = Envelope("recalls", key, value)
         (result,) = await self._results(envelope, request, timeout + grace, decoder)
         return result
@@ -145,6 +141,13 @@ class Session:
         except InvalidMessage:
             return False
         return await rewrites.follows_stored_version(self, topic, message)
+
+    def _validated_tenant(self, request: Json, value: bytes) -> Key:
+        """Refuse a request as a worker would, and return its tenant."""
+        if request.get("op") != "erased":
+            return requests.read(self.parser, value).tenant
+        raw_json.validate(value)  # the rest repeats writes, which were parsed as they were encoded
+        return key_of(as_json(request["tenant"]), "tenant")
 
     def _addressed(self, tenant: Id, message: Json) -> Json:
         reply = {"reply_to": self.reply_to} if self.reply_to else {}

@@ -27,11 +27,12 @@ class TenantSession:
     def __init__(self, shared: Session, tenant: Id) -> None:
         self.shared = shared
         self.tenant = tenant
+        self._key = id_text(tenant)
         self.fact_key = shared.parser.fact_key
 
     def with_tenant(self, message: Json) -> Json:
         """Return a copy that names this tenant. Refuse a message that names another."""
-        if "tenant" in message and id_text(message["tenant"]) != id_text(self.tenant):
+        if "tenant" in message and id_text(message["tenant"]) != self._key:
             raise InvalidMessage("`tenant` is not this tenant.")
         return {"tenant": self.tenant} | message
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stilltrue_resolver import Instant, Json, Refused, Time, times
 
-from ..encoding import as_json
+from ..encoding import MAPPING, as_json
 
 PUT_DATES = ("updated_at", "created_at")
 DEADLINES = ("valid_from", "valid_until", "expires_at")
@@ -18,7 +18,7 @@ _JUST_NOW = timedelta(seconds=5)
 def first_present(message: Mapping[str, Any], fields: Iterable[str]) -> str | None:
     """Return the first of these fields that is neither absent, null nor empty."""
     for field in fields:  # a hot path, where a loop is twice as quick as `next`
-        if message.get(field) not in (None, ""):
+        if field in message and message[field] not in (None, ""):
             return field
     return None
 
@@ -33,10 +33,7 @@ def date_field(topic: str, message: Mapping[str, Any]) -> str:
 def date_of(topic: str, message: Mapping[str, Any]) -> Instant:
     """Return when a message says that it was written, or NEVER if it has no date."""
     field = date_field(topic, message)
-    date = message.get(field)
-    if not isinstance(date, str):
-        date = as_json(date)
-    return times.optional(date if isinstance(date, Time | None) else "?", field)
+    return _parsed(message.get(field), field)
 
 
 def instant_of(version: Mapping[str, Any]) -> Instant:
@@ -47,7 +44,8 @@ def instant_of(version: Mapping[str, Any]) -> Instant:
 
 def metadata_deadlines(record: Mapping[str, Any]) -> Json:
     """Return the validity dates that a record has only in its metadata, where no worker looks."""
-    if not isinstance(metadata := record.get("metadata"), Mapping):
+    metadata = record.get("metadata")
+    if not isinstance(metadata, MAPPING) or metadata.keys().isdisjoint(DEADLINES):
         return {}
     return {name: metadata[name] for name in DEADLINES if metadata.get(name) and name not in record}
 
@@ -66,19 +64,34 @@ def dated_ahead(field: str, date: Instant) -> Refused:
     )
 
 
-def refuse_local_times(message: Mapping[str, Any], dated_by: str) -> None:
+def refuse_mistakes(topic: str, message: Mapping[str, Any], now: Instant | None) -> None:
+    """Refuse a local time that would be read as UTC and, given `now`, a date in the future."""
+    dated_by = date_field(topic, message)
+    for field in (dated_by, *DEADLINES):
+        if field in message and isinstance(time := message[field], datetime):
+            _refuse_local_time(time, field, is_deadline=field != dated_by)
+    if now and is_ahead(date := _parsed(message.get(dated_by), dated_by), now):
+        raise dated_ahead(dated_by, date)
+
+
+def _parsed(date: Any, field: str) -> Instant:
+    if isinstance(date, str):
+        return times.optional(date, field)
+    date = as_json(date)
+    return times.optional(date if isinstance(date, Time | None) else "?", field)
+
+
+def _refuse_local_time(time: datetime, field: str, *, is_deadline: bool) -> None:
     """Refuse a naive `datetime` that evidently came from `datetime.now()`, west of Greenwich.
 
     Read as UTC it lies hours back: the write would lose to older ones, or expire at once.
     """
-    for field in (dated_by, *DEADLINES):
-        value = message.get(field)
-        if not isinstance(value, datetime) or value.tzinfo is not None:
-            continue
-        local, utc = datetime.now(), datetime.now(UTC).replace(tzinfo=None)
-        latest = local if field == dated_by else utc
-        if utc - local > _JUST_NOW and local - _JUST_NOW <= value <= latest:
-            raise Refused(
-                f"`{field}` has no time zone, so it counts as UTC, but it looks like local time. "
-                "Use `datetime.now(UTC)`, or add a zone with `.astimezone()`."
-            )
+    if time.tzinfo is not None:
+        return
+    local, utc = datetime.now(), datetime.now(UTC).replace(tzinfo=None)
+    latest = utc if is_deadline else local
+    if utc - local > _JUST_NOW and local - _JUST_NOW <= time <= latest:
+        raise Refused(
+            f"`{field}` has no time zone, so it counts as UTC, but it looks like local time. "
+            "Use `datetime.now(UTC)`, or add a zone with `.astimezone()`."
+        )

@@ -1,15 +1,16 @@
 """Finds the puts that an erase covers. The workers would silently drop their text."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, compress
 from typing import Any, Protocol
 
 from stilltrue_resolver import FactKey, Json, Parser, batched, grouped, limits
 
-from ..encoding import as_json, without_none
+from ..encoding import as_json, encode
 from .dates import date_field
 
-_KINDS = {"writes": "record", "connections": "connection", "episodes": "episode"}
+_KINDS = {"connections": "connection", "episodes": "episode"}
+_REQUEST_BYTES = limits.MESSAGE_BYTES - 10_000  # for the messages, beside its other fields
 
 
 class Checker(Protocol):
@@ -24,14 +25,15 @@ async def erased_puts(
     session: Checker, topic: str, puts: Mapping[int, Json]
 ) -> tuple[list[int], int]:
     """Return the keys of the puts that an erase covers, and how many could not be checked."""
-    by_tenant = grouped((put["tenant"], key) for key, put in puts.items())
-    in_order = [(tenant, key) for tenant, keys in by_tenant.items() for key in keys]
     fact_key = session.parser.fact_key
+    messages = {key: _described(topic, put, fact_key) for key, put in puts.items()}
+    by_tenant = grouped((put["tenant"], key) for key, put in puts.items())
     erased: list[int] = []
     unchecked = 0
-    for groups in map(grouped, batched(in_order, limits.ITEMS)):  # more would hold up other tenants
+    for batch in _batches(list(chain.from_iterable(by_tenant.values())), messages, limits.ITEMS):
+        groups = grouped((puts[key]["tenant"], key) for key in batch)
         results = await session.try_asking(
-            (tenant, _request(topic, [puts[key] for key in keys], fact_key))
+            (tenant, {"op": "erased", "messages": [messages[key] for key in keys]})
             for tenant, keys in groups.items()
         )
         for keys, result in zip(groups.values(), results, strict=True):
@@ -48,16 +50,24 @@ def list_ids(ids: list[Any]) -> str:
     return shown if len(ids) <= 10 else f"{shown} and {len(ids) - 10:,} more"
 
 
-def _request(topic: str, puts: Sequence[Json], fact_key: FactKey) -> Json:
-    facts = as_json([fact_key.value(put.get("metadata")) for put in puts])
-    messages = [
-        without_none(
-            kind=_KINDS.get(topic) or put["kind"],
-            id=put["id"],
-            fact_id=fact if topic == "writes" and fact_key.fact(fact) else None,
-            at=put[date_field(topic, put)],
-            depends_on=put.get("depends_on") if topic == "connections" else None,
-        )
-        for put, fact in zip(puts, facts, strict=True)
-    ]
-    return {"op": "erased", "messages": messages}
+def _described(topic: str, put: Json, fact_key: FactKey) -> Json:
+    """Return as much of a put as tells whether an erase covers it."""
+    message = {"id": put["id"], "at": put[date_field(topic, put)]}
+    if topic == "writes":
+        fact = fact_key.value(put.get("metadata"))
+        if isinstance(fact, str) or fact_key.fact(as_json(fact)):
+            message["fact_id"] = fact
+    else:
+        message["kind"] = _KINDS.get(topic) or put["kind"]
+        if topic == "connections":
+            message["depends_on"] = put.get("depends_on")
+    return message
+
+
+def _batches(keys: list[int], messages: dict[int, Json], size: int) -> Iterator[list[int]]:
+    """Split the keys into batches that fit one request. More would hold up other tenants."""
+    for batch in batched(keys, size):
+        if len(batch) > 1 and len(encode([messages[key] for key in batch])) > _REQUEST_BYTES:
+            yield from _batches(batch, messages, len(batch) // 2)
+        else:
+            yield batch

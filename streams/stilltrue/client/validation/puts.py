@@ -15,11 +15,11 @@ import msgspec
 from stilltrue_resolver import FactKey, Json, Refused
 
 from ...errors import InvalidMessage
-from ..encoding import now
+from ..encoding import MAPPING, now
 from ..types import When
 from .dates import DEADLINES, PUT_DATES, first_present
 
-_RECORD_FIELDS = ("tenant", "id", "content", "metadata", "source", *PUT_DATES, *DEADLINES)
+_RECORD_FIELDS = {"tenant", "id", "content", "metadata", "source", *PUT_DATES, *DEADLINES}
 
 # Other programs' names for each date, in lower case and without separators.
 _OTHER_NAMES = {
@@ -35,7 +35,7 @@ _HAS_A_DATE = re.compile(r"\d{4}|\d[/.-]\d\d?[/.-]\d").search
 
 def normalized(topic: str, message: Mapping[str, Any], fact_key: FactKey) -> Json:
     """Return a copy of a put with its dates and its fact where the workers look for them."""
-    if not isinstance(message, Mapping):
+    if not isinstance(message, MAPPING):
         raise InvalidMessage(f"Each message must be a dict, not {type(message).__name__}.")
     if message.get("op") not in (None, "put"):
         raise InvalidMessage("`op` can only be `put` here.")
@@ -57,7 +57,7 @@ def with_dates(put: Mapping[str, Any], data_fields: Collection[str] = ()) -> Jso
     if "at" in put and "at" not in data_fields and not has_date(put):
         put["updated_at"] = put.pop("at")
     for field in DEADLINES:
-        if isinstance(span := put.get(field), timedelta):
+        if field in put and isinstance(span := put[field], timedelta):
             try:
                 put[field] = msgspec.to_builtins(datetime.now(UTC) + span)
             except OverflowError:
@@ -67,8 +67,7 @@ def with_dates(put: Mapping[str, Any], data_fields: Collection[str] = ()) -> Jso
 
 def with_metadata_date(record: Json, data_fields: Collection[str] = ()) -> Json:
     """Give an undated record from another store the date that stands in its metadata."""
-    metadata = record.get("metadata")
-    if has_date(record) or not isinstance(metadata, Mapping):
+    if has_date(record) or not isinstance(metadata := record.get("metadata"), MAPPING):
         return record
     names = [name for name in PUT_DATES if f"/metadata/{name}" not in data_fields]
     field = first_present(metadata, names)
@@ -77,12 +76,15 @@ def with_metadata_date(record: Json, data_fields: Collection[str] = ()) -> Json:
 
 def with_fact(record: Json, fact_key: FactKey, data_fields: Collection[str] = ()) -> Json:
     """Move a fact value that stands beside the metadata into it."""
+    own = fact_key.spec if isinstance(fact_key.spec, str) else "fact_id"
+    if record.keys().isdisjoint(("fact_id", "fact", own)):
+        return record
     metadata = record.get("metadata") or {}
-    if not isinstance(metadata, Mapping):
+    if not isinstance(metadata, MAPPING):
         return record  # the parser will refuse it
     names = ["fact_id", "fact"] if "content" in record else ["fact_id"]  # `fact` may be the text
-    if isinstance(fact_key.spec, str) and fact_key.spec not in _RECORD_FIELDS:
-        names.append(fact_key.spec)
+    if own not in _RECORD_FIELDS:
+        names.append(own)
     field = first_present(record, [name for name in names if name not in data_fields])
     if field is None:
         return record
@@ -103,9 +105,9 @@ def metadata_with_fact(fact: Any, metadata: Mapping[str, Any] | None, fact_key: 
 
 def misnamed_dates(put: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield each field that looks like a date which the put lacks, with the name of that date."""
-    for field, value in put.items():
-        meant = _meaning(field)
-        if meant is None or value in (None, "") or isinstance(value, bool):
+    for field in filter(_meaning, put):
+        meant, value = _meaning(field), put[field]
+        if value in (None, "") or isinstance(value, bool):
             continue
         similar = {"updated_at": PUT_DATES, "valid_from": (meant,)}.get(meant, DEADLINES[1:])
         if not first_present(put, similar) and (meant == "expires_at" or _HAS_A_DATE(str(value))):
@@ -131,12 +133,12 @@ def dated(put: Mapping[str, Any], otherwise: When | None = None) -> Json:
 
 
 @lru_cache(maxsize=1_024)
-def _meaning(field: object) -> str | None:
-    """Return the date that a field of this name probably stands for."""
+def _meaning(field: object) -> str:
+    """Return the date that a field of this name probably stands for, or ""."""
     if field in _RECORD_FIELDS:
-        return None
+        return ""
     match = _MEANING.fullmatch(re.sub(r"[\W_]", "", str(field)).lower())
-    return match and match.lastgroup
+    return (match and match.lastgroup) or ""
 
 
 def _as_builtins(fact: Any) -> Any:
