@@ -14,7 +14,7 @@ async def st():
 
 @pytest.mark.parametrize("code", ["unavailable", "internal", "behind"])
 async def test_a_write_is_stored_although_its_check_gets_an_error(st, monkeypatch, caplog, code):
-    async def fail(*request):
+    async def fail(*arguments):
         return [orjson.dumps({"status": "error", "error": {"code": code, "message": "Broken."}})]
 
     alice = st.tenant("alice")
@@ -32,7 +32,7 @@ async def test_a_write_is_stored_although_its_check_gets_an_error(st, monkeypatc
 
 
 async def test_after_a_lost_connection_the_next_try_is_checked(st, monkeypatch):
-    async def fail(*request):
+    async def fail(*arguments):
         raise Unreachable("Kafka cannot be reached.")
 
     alice = st.tenant("alice")

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from stilltrue import AsyncStillTrue, BadSettings, StillTrue, StillTrueError, admin
+from stilltrue.client.validation.erased import erased_puts
 from stilltrue.kafka import groups
 from stilltrue.settings import Settings
 from tests.http.api import recall
@@ -90,3 +91,16 @@ async def test_over_kafka_another_fact_key_is_refused_with_no_worker_up(own):
         await st.tenant("t").remember("Paris", fact=["alice", "city"])
     async with admin.connect(settings) as servers:
         assert sum((await servers.kafka.cluster.end_offsets((own.topic("writes"),))).values()) == 1
+
+
+async def test_many_checks_go_together_and_each_gets_its_own_result(address, tenant):
+    puts = {
+        n: {"tenant": f"{tenant}-{n}", "id": "m", "updated_at": "2025-01-01"} for n in range(250)
+    }
+    async with AsyncStillTrue(**address) as st:
+        for n in (0, 99, 100, 249):
+            await st.tenant(puts[n]["tenant"]).forget(wait=0)
+        transport, ask, sizes = st.session.transport, st.session.transport.ask, []
+        transport.ask = lambda asked, seconds: sizes.append(len(asked)) or ask(asked, seconds)
+        assert await erased_puts(st.session, "writes", puts) == ([0, 99, 100, 249], 0)
+    assert sizes == [100, 100, 50]

@@ -4,32 +4,32 @@ A write must succeed even while no worker can answer. So these requests wait onl
 a failure none is sent for a minute.
 """
 
-import asyncio
-from itertools import starmap
 from time import monotonic
 from typing import Protocol
 
-from stilltrue_resolver import Json
+from stilltrue_resolver import Json, batched
 
 from ...errors import BadSettings, Behind, InvalidMessage, NoAnswer, StillTrueError, WorkerFailed
 from ..transport.base import log
+from ..transport.wire import REQUESTS_IN_A_LIST
 from ..types import Id
 
 _TIMEOUT = 5  # seconds
 _GRACE = 1  # seconds more, for an error result to arrive
 _PAUSE = 60  # seconds
-_AT_ONCE = 100
 
 # Not the client's own lost connection: its write would fail too, and the retry must be checked.
 _UNANSWERED = (NoAnswer, WorkerFailed, BadSettings, InvalidMessage)
 
 
 class Asker(Protocol):
-    """The part of `Session` that sends a request."""
+    """The part of `Session` that sends requests."""
 
     timeout: float
 
-    async def ask_within(self, tenant: Id, request: Json, timeout: float, grace: float) -> Json: ...
+    async def ask_all(
+        self, asked: list[tuple[Id, Json]], timeout: float, grace: float
+    ) -> list[Json]: ...
 
 
 class Checks:
@@ -40,18 +40,15 @@ class Checks:
 
     async def ask_all(self, session: Asker, checks: list[tuple[Id, Json]]) -> list[Json | None]:
         """Return the result of each tenant's request, or None where no worker could answer."""
-        slots = asyncio.Semaphore(_AT_ONCE)
-
-        async def ask(tenant: Id, request: Json) -> Json | None:
-            async with slots:
-                if not self._is_paused:
-                    try:
-                        return await _ask(session, tenant, request)
-                    except _UNANSWERED as error:
-                        self._pause(error)
-                return None
-
-        return await asyncio.gather(*starmap(ask, checks))
+        results: list[Json | None] = []
+        try:
+            for batch in batched(checks, REQUESTS_IN_A_LIST):
+                if self._is_paused:
+                    break
+                results += await _ask(session, batch)
+        except _UNANSWERED as error:
+            self._pause(error)
+        return results + [None] * (len(checks) - len(results))
 
     async def caught_up(self, session: Asker, tenant: Id) -> bool:
         """Wait until the workers have applied all that was sent. Return False on giving up.
@@ -61,7 +58,7 @@ class Checks:
         started = monotonic()
         while not self._is_paused:
             try:
-                await _ask(session, tenant, {"op": "check", "connection_ids": []})
+                await _ask(session, [(tenant, {"op": "check", "connection_ids": []})])
             except StillTrueError as error:  # the writes may still be sent, and none must be lost
                 if isinstance(error, Behind) and monotonic() - started < session.timeout:
                     log.warning("Waiting for the workers to catch up before sending more.")
@@ -83,5 +80,5 @@ class Checks:
         self._resume_at = monotonic() + _PAUSE
 
 
-async def _ask(session: Asker, tenant: Id, request: Json) -> Json:
-    return await session.ask_within(tenant, request, min(session.timeout, _TIMEOUT), _GRACE)
+async def _ask(session: Asker, checks: list[tuple[Id, Json]]) -> list[Json]:
+    return await session.ask_all(checks, min(session.timeout, _TIMEOUT), _GRACE)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Coroutine, Iterable
 from copy import copy
 from functools import partial
+from secrets import token_hex
 from typing import Any, TypeVar
-from uuid import uuid4
 
-from stilltrue_resolver import Json, Key, key_of, raw_json, requests, results, wall_clock
+from stilltrue_resolver import Json, key_of, raw_json, requests, wall_clock
 
 from ...errors import InvalidMessage, StillTrueError
 from ...settings import Settings
@@ -101,32 +101,28 @@ class Session:
 
     async def ask(self, tenant: Id, request: Json, decoder: Decoder = decode) -> Json:
         """Send a request, and return its result or raise its error."""
-        return await self.ask_within(tenant, request, self.timeout, _GRACE, decoder)
-
-    async def ask_within(
-        self, tenant: Id, request: Json, timeout: float, grace: float, decoder: Decoder = decode
-    ) -> Json:
-        """Do as `ask`, with another timeout, and wait `grace` seconds more for an error result."""
-        request = self._addressed(tenant, request) | {"timeout_ms": int(timeout * 1_000)}
-        with refusals():
-            value = encode(request)
-            key = self._validated_tenant(request, value).encode()
-        envelope = Envelope("recalls", key, value)
-        (result,) = await self._results(envelope, request, timeout + grace, decoder)
+        envelope = self._encode_request(tenant, request, self.timeout)
+        (result,) = await self._results([envelope], self.timeout + _GRACE, decoder)
         return result
+
+    async def ask_all(
+        self, asked: list[tuple[Id, Json]], timeout: float, grace: float
+    ) -> list[Json]:
+        """Send each tenant's request in one round trip. Return the results, or raise an error.
+
+        It waits `grace` seconds beyond `timeout`, for an error result to arrive.
+        """
+        envelopes = [self._encode_request(tenant, request, timeout) for tenant, request in asked]
+        return await self._results(envelopes, timeout + grace)
 
     async def ask_receipt(self, topic: str, tenant: Id, erase: Json, seconds: float) -> list[Json]:
         """Send an erase, and return the pages of its receipt."""
-        erase = self._addressed(tenant, erase)
-        return await self._results(self.encode_write(topic, erase), erase, seconds)
+        envelope = self.encode_write(topic, self._addressed(tenant, erase))
+        return await self._results([envelope], seconds)
 
     async def try_asking(self, checks: Iterable[tuple[Id, Json]]) -> list[Json | None]:
         """Send requests that only check a write. Return each one's result, or None if it failed."""
-        if not (pending := list(checks)):
-            return []
-        return await self.on_event_loop(
-            lambda transport: self._checks.ask_all(self.with_transport(transport), pending)
-        )
+        return await self._checks.ask_all(self, list(checks))
 
     async def on_event_loop(self, call: Callable[[Transport], Coroutine[Any, Any, T]]) -> T:
         """Run code that needs an event loop. The sync client has none, so it uses its thread's."""
@@ -142,22 +138,26 @@ class Session:
             return False
         return await rewrites.follows_stored_version(self, topic, message)
 
-    def _validated_tenant(self, request: Json, value: bytes) -> Key:
-        """Refuse a request as a worker would, and return its tenant."""
-        if request.get("op") != "erased":
-            return requests.read(self.parser, value).tenant
-        raw_json.validate(value)  # the rest repeats writes, which were parsed as they were encoded
-        return key_of(as_json(request["tenant"]), "tenant")
+    def _encode_request(self, tenant: Id, request: Json, timeout: float) -> Envelope:
+        """Encode a request, and refuse it if a worker would."""
+        value = encode(self._addressed(tenant, request) | {"timeout_ms": int(timeout * 1_000)})
+        with refusals():
+            if request.get("op") == "erased":  # it repeats writes, which were parsed already
+                raw_json.validate(value)
+                key = key_of(as_json(tenant), "tenant")
+            else:
+                key = requests.read(self.parser, value).tenant
+        return Envelope("recalls", key.encode(), value)
 
     def _addressed(self, tenant: Id, message: Json) -> Json:
         reply = {"reply_to": self.reply_to} if self.reply_to else {}
-        return {"request_id": uuid4().hex, "tenant": tenant, **reply, **message}
+        return {"request_id": token_hex(16), "tenant": tenant, **reply, **message}
 
     async def _results(
-        self, envelope: Envelope, request: Json, seconds: float, decoder: Decoder = decode
+        self, envelopes: list[Envelope], seconds: float, decoder: Decoder = decode
     ) -> list[Json]:
-        key = results.key(envelope.key.decode(), request["request_id"])
-        pages = [decoder(page) for page in await self.transport.ask(envelope, key, seconds)]
-        if error := pages[0].get("error"):
-            raise ERRORS.get(error["code"], StillTrueError)(error["message"])
+        pages = list(map(decoder, await self.transport.ask(envelopes, seconds)))
+        for page in pages:
+            if error := page.get("error"):
+                raise ERRORS.get(error["code"], StillTrueError)(error["message"])
         return pages

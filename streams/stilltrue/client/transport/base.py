@@ -44,8 +44,8 @@ class Transport(Protocol):
     async def send(self, envelopes: list[Envelope]) -> None:
         """Send writes, and return once they are stored durably."""
 
-    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
-        """Send a request or an erase, and return its result or all the pages of its receipt."""
+    async def ask(self, envelopes: list[Envelope], seconds: float) -> list[bytes]:
+        """Send requests and return their results, or one erase and return its receipt's pages."""
 
     async def subscribe(self, group: str | None, from_start: bool) -> NoticeSubscription:
         """Subscribe to notices, as a member of `group` if there is one."""

@@ -26,7 +26,7 @@ from stilltrue_resolver.engine import Engine, Failure, JobRunner, RewindGuard
 
 from ...errors import NoAnswer
 from ...settings import Settings
-from ..encoding import IncreasingClock
+from ..encoding import IncreasingClock, decode
 from .base import Closable, Envelope, client_errors, log
 
 _BATCH = 500  # writes that are decided at a stretch, while the event loop waits
@@ -54,12 +54,14 @@ class EmbeddedTransport(Closable):
         with client_errors():
             await self.write(envelopes)
 
-    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
+    async def ask(self, envelopes: list[Envelope], seconds: float) -> list[bytes]:
+        parser, (topic, tenant, first) = self.engine.parser, envelopes[0]
         with client_errors():
-            if envelope.topic not in self.engine.parser.readers:
-                return [await self.answer(requests.read(self.engine.parser, envelope.value))]
+            if topic not in parser.readers:
+                return [await self.answer(requests.read(parser, value)) for *_, value in envelopes]
+            receipt_key = results.key(tenant.decode(), decode(first)["request_id"])
             try:
-                return await self.write([envelope], [result_key], seconds)
+                return await self.write(envelopes, [receipt_key], seconds)
             except TimeoutError:
                 raise NoAnswer(
                     f"The erase is stored, but no receipt came in {seconds:g} s."

@@ -52,11 +52,15 @@ class HttpTransport(Deferring):
         for batch in _batches(envelopes):
             await self._write(batch, _TIMEOUT)
 
-    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
+    async def ask(self, envelopes: list[Envelope], seconds: float) -> list[bytes]:
         await self.before_request()
-        if envelope.topic == "recalls":
-            return [await self._post("recalls", seconds, data=envelope.value)]
-        return list(map(bytes, (await self._write([envelope], seconds)).receipts))
+        if envelopes[0].topic != "recalls":
+            return list(map(bytes, (await self._write(envelopes, seconds)).receipts))
+        if len(envelopes) == 1:
+            return [await self._post("recalls", seconds, data=envelopes[0].value)]
+        body = await self._post("recalls", seconds, data=_as_list(envelopes))
+        with self.translate_errors():
+            return list(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw])))
 
     async def subscribe(self, group: str | None, from_start: bool) -> NoticeSubscription:
         """Open the event stream. HTTP has no groups, so a handler starts at the oldest notice."""
@@ -108,7 +112,7 @@ class HttpTransport(Deferring):
         body = await self._post(
             envelopes[0].topic,
             seconds + _TIMEOUT,
-            data=b"[%b]" % b",".join(envelope.value for envelope in envelopes),
+            data=_as_list(envelopes),
             params={"timeout_ms": min(max(1, int(seconds * 1_000)), 86_400_000)},
         )
         with self.translate_errors():
@@ -200,6 +204,10 @@ def _parse_url(address: str) -> URL:
     except ValueError:
         pass
     raise BadSettings("An HTTP address is http://host:port. Give a token as `token`.")
+
+
+def _as_list(envelopes: list[Envelope]) -> bytes:
+    return b"[%b]" % b",".join(envelope.value for envelope in envelopes)
 
 
 def _batches(envelopes: list[Envelope]) -> Iterator[list[Envelope]]:

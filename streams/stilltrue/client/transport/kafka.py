@@ -64,14 +64,14 @@ class KafkaTransport(Deferring):
             self.require_open()  # or a close in the meantime would leave a new producer running
             await self._producer.send(messages)
 
-    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
-        """Send a request, and return its result, or all the pages of a receipt."""
+    async def ask(self, envelopes: list[Envelope], seconds: float) -> list[bytes]:
+        """Send requests, and return every page of their results, in the requests' order."""
         await self.before_request()
         self.require_open()
         try:
             with client_errors():
                 async with self._results.listening():
-                    return await self._ask(envelope, seconds)
+                    return await self._ask(envelopes, seconds)
         except TimeoutError:
             where = f"the prefix `{self._settings.prefix}` on {self._settings.kafka}"
             raise NoAnswer(
@@ -100,13 +100,16 @@ class KafkaTransport(Deferring):
         await self._results.close()
         await asyncio.gather(self._producer.close(), self._cluster.close())
 
-    async def _ask(self, envelope: Envelope, seconds: float) -> list[bytes]:
-        """Ask under a new id, which has the result sent to the partition that this client reads."""
-        request_id = reply_partition.new_request_id(self._results.partition)
-        request = msgspec.json.encode(_decode_fields(envelope.value) | {"request_id": request_id})
-        result_key = results.key(envelope.key.decode(), request_id)
-        async with self._results.expecting([result_key]) as wait:
-            await self.send([envelope._replace(value=request)])
+    async def _ask(self, envelopes: list[Envelope], seconds: float) -> list[bytes]:
+        """Ask under new ids, which send the results to the partition that this client reads."""
+        requests, result_keys = [], []
+        for topic, key, value in envelopes:
+            request_id = reply_partition.new_request_id(self._results.partition)
+            request = msgspec.json.encode(_decode_fields(value) | {"request_id": request_id})
+            requests.append(Envelope(topic, key, request))
+            result_keys.append(results.key(key.decode(), request_id))
+        async with self._results.expecting(result_keys) as wait:
+            await self.send(requests)
             async with asyncio.timeout(seconds):
                 return await wait()
 

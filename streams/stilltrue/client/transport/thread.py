@@ -134,8 +134,8 @@ class ThreadTransport:
     async def send(self, envelopes: list[Envelope]) -> None:
         await self.call(lambda transport: transport.send(envelopes))
 
-    async def ask(self, envelope: Envelope, result_key: bytes, seconds: float) -> list[bytes]:
-        return await self.call(lambda transport: transport.ask(envelope, result_key, seconds))
+    async def ask(self, envelopes: list[Envelope], seconds: float) -> list[bytes]:
+        return await self.call(lambda transport: transport.ask(envelopes, seconds))
 
     async def subscribe(self, group: str | None, from_start: bool) -> NoticeSubscription:
         inner = await self.call(lambda transport: transport.subscribe(group, from_start))
