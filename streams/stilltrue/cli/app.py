@@ -4,7 +4,7 @@ import inspect
 import io
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -89,11 +89,12 @@ def command(
         parameters = [*declared, *map(_flag, all_flags)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        within.command(name, rich_help_panel=panel)(run)
+        within.command(name or function.__name__, rich_help_panel=panel)(run)
 
     return add
 
 
+@cache
 def _flag(setting: str) -> inspect.Parameter:
     """Return the parameter from which Typer makes a setting's flag."""
     option = typer.Option(
