@@ -25,7 +25,6 @@ from .meter import metered
 from .report import note
 
 TIMEOUT_SECONDS = 600
-_REWRITE_BYTES = 64 * 2**20  # Redis's default for auto-aof-rewrite-min-size
 
 
 class Failed(Exception):
@@ -183,10 +182,11 @@ class Run:
 
     async def aof_at_rest(self):
         """Wait until Redis is neither rewriting its append-only file nor about to."""
+        (least,) = (await self.redis.config_get("auto-aof-rewrite-min-size")).values()
 
         async def at_rest():
             info = await self.redis.info("persistence")
-            due = info["aof_current_size"] > max(_REWRITE_BYTES, 2 * info["aof_base_size"])
+            due = info["aof_current_size"] > max(int(least), 2 * info["aof_base_size"])
             return not (due or info["aof_rewrite_in_progress"])
 
         await self.until(at_rest)

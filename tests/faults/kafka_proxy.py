@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from stilltrue.local import free_port
 
-METADATA, API_VERSIONS = 3, 18
+PRODUCE, FETCH, METADATA, API_VERSIONS = 0, 1, 3, 18
 
 
 class KafkaProxy:

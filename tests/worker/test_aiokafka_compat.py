@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.client import AIOKafkaClient
 from aiokafka.cluster import ClusterMetadata
@@ -16,25 +16,17 @@ from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.record import default_records
 
 from stilltrue.kafka import aiokafka_compat, topics
-from stilltrue.kafka.aiokafka_compat import record_parser
 from stilltrue.kafka.consumer import Consumer, flatten
 from stilltrue.settings import Settings
 
 COMPAT = Path(aiokafka_compat.__file__).parent
-PATCHED = [
-    (fetcher, "MemoryRecords"),
-    (fetcher.Fetcher, "fetched_records"),
-    (fetcher.FetchResult, "getall"),
-    (fetcher.PartitionRecords, "__iter__"),
-    (fetcher.PartitionRecords, "_consumer_record"),
-]
 NAMES = [
     (AIOKafkaClient, "_get_conn"),
     (AIOKafkaClient, "_metadata_update"),
+    (AIOKafkaClient, "_topics"),
     (ClusterMetadata, "_brokers"),
     (AIOKafkaConnection, "_writer"),
     (AIOKafkaAdminClient, "_client"),
-    (AIOKafkaProducer, "client"),
     (AIOKafkaConsumer, "_client"),
     (AIOKafkaConsumer, "_coordinator"),
     (AIOKafkaConsumer, "_fetcher"),
@@ -44,15 +36,27 @@ NAMES = [
     (GroupCoordinator, "_do_commit_offsets"),
     (subscription_state.SubscriptionState, "subscription"),
     (subscription_state.Subscription, "assignment"),
-    (subscription_state.Assignment, "tps"),
-    (subscription_state.Assignment, "state_value"),
+    (subscription_state.Assignment, "_tp_state"),
     (subscription_state.TopicPartitionState, "has_valid_position"),
     (subscription_state.TopicPartitionState, "position"),
-    (fetcher, "MemoryRecords"),
-    (fetcher.Fetcher, "_prefetch_backoff"),
-    (fetcher.FetchResult, "_partition_records"),
-    (fetcher.FetchResult, "_topic_partition"),
-    (fetcher.FetchResult, "_update_position"),
+    (subscription_state.TopicPartitionState, "paused"),
+    (subscription_state.TopicPartitionState, "consumed_to"),
+    (subscription_state.TopicPartitionState, "await_reset"),
+    (fetcher.Fetcher, "fetched_records"),
+    (fetcher.Fetcher, "seek_to"),
+    (fetcher.Fetcher, "_client"),
+    (fetcher.Fetcher, "_closed"),
+    (fetcher.Fetcher, "_create_fetch_waiter"),
+    (fetcher.Fetcher, "_default_reset_strategy"),
+    (fetcher.Fetcher, "_fetch_max_wait_ms"),
+    (fetcher.Fetcher, "_fetch_waiters"),
+    (fetcher.Fetcher, "_get_actions_per_node"),
+    (fetcher.Fetcher, "_notify"),
+    (fetcher.Fetcher, "_records"),
+    (fetcher.Fetcher, "_subscriptions"),
+    (fetcher.Fetcher, "_update_fetch_positions"),
+    (fetcher.Fetcher, "_wait_consume_future"),
+    (fetcher.PartitionRecords, "next_fetch_offset"),
     (fetcher.PartitionRecords, "_consumer_record"),
     (fetcher.PartitionRecords, "_records_iterator"),
     (default_records, "_DefaultRecordBatchPy"),
@@ -101,6 +105,9 @@ def test_every_private_name_that_is_used_is_listed():
         attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
         on_self = [node for node in attributes if getattr(node.value, "id", None) == "self"]
         own = {node.attr for node in on_self if isinstance(node.ctx, ast.Store)}
+        definitions = (ast.FunctionDef, ast.AsyncFunctionDef)
+        inherited = {n.attr for n in attributes if isinstance(n.value, ast.Call)}  # from `super()`
+        own |= {node.name for node in nodes if isinstance(node, definitions)} - inherited
         used = {node.attr for node in attributes}
         used |= {node.name for node in nodes if isinstance(node, ast.alias)}
         unlisted |= {name for name in used - own if name[0] == "_" and name[1] != "_"}
@@ -118,20 +125,15 @@ with StillTrue({deployment.kafka!r}, prefix={deployment.prefix!r}) as st:
     st.tenant({tenant!r}).remember_all([dict(id="m", content="text")])
     assert st.tenant({tenant!r}).history(id="m")
 """
-    # aiokafka itself counts the producers that anyone makes.
-    assert changed_by(code) == ["AIOKafkaProducer._PRODUCER_CLIENT_ID_SEQUENCE"]
+    assert changed_by(code) == []
 
 
-def test_the_workers_patch_is_seen_as_a_change():
-    code = "from stilltrue.kafka.aiokafka_compat import record_parser; record_parser.install()"
-    assert "PartitionRecords._consumer_record" in changed_by(code)
+def test_a_patch_would_be_seen_as_a_change():
+    assert changed_by("aiokafka.AIOKafkaConsumer.getmany = None") == ["AIOKafkaConsumer.getmany"]
 
 
 async def test_a_poll_of_compressed_batches_is_bounded_in_bytes(own, monkeypatch):
-    for owner, name in PATCHED:
-        monkeypatch.setattr(owner, name, getattr(owner, name))  # so that `install` is undone
-    record_parser.install()
-    monkeypatch.setattr(record_parser, "POLL_BYTES", 250_000)
+    monkeypatch.setattr("stilltrue.kafka.aiokafka_compat.fetcher.POLL_BYTES", 250_000)
     settings = Settings(kafka=own.kafka, prefix=own.prefix)
     async with topics.admin(settings) as admin:
         await admin.create_topics([NewTopic(own.topic("writes"), 2, 1)])

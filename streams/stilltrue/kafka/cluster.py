@@ -10,21 +10,20 @@ from contextlib import asynccontextmanager
 from time import monotonic
 from typing import Any, NamedTuple
 
-from aiokafka import errors
-from aiokafka.protocol.fetch import FetchRequest
+from aiokafka import TopicPartition, errors
 
 from stilltrue_resolver import Offsets, Unavailable, Unusable
 
 from ..settings import Settings
 from . import connection
 from .aiokafka_compat.clients import Client
+from .aiokafka_compat.fetch import fetch_request
 from .aiokafka_compat.list_offsets import offsets_request
 from .aiokafka_compat.metadata import NO_ID, Topic
 from .consumer import Partition, Positions
 
 START, END = -2, -1  # in place of a time, as Kafka's protocol has them
 
-_FETCH_BYTES = 1_000_000
 _RETRY_SECONDS = 0.1
 _SETTLE_WITHIN = (
     connection.TIMEOUT - 3
@@ -103,13 +102,13 @@ class Cluster:
 
     async def fetch(self, leader: int, partition: Partition, offset: int) -> bytes:
         """Return some of a partition's batches from this offset on, committed or not."""
-        topic, number = partition
-        request = FetchRequest(0, 0, _FETCH_BYTES, 0, [(topic, [(number, offset, _FETCH_BYTES)])])
+        request = fetch_request({TopicPartition(*partition): offset}, wait_ms=0, committed=False)
         async with self._connection() as client:
-            ((_, ((_, error, *_, batches),)),) = (await client.send(leader, request)).topics
-            if error:
-                raise errors.for_code(error)(topic)
-        return bytes(batches)
+            for _, error, _, batches in await client.send(leader, request):
+                if error:
+                    raise errors.for_code(error)(partition[0])
+                return bytes(batches)
+        return b""
 
     async def close(self) -> None:
         """Disconnect."""
@@ -231,7 +230,7 @@ async def _list_offsets(
     replies = [await requests[0]] if len(requests) == 1 else await asyncio.gather(*requests)
     offsets: Offsets = {}
     for name, partitions in (topic for reply in replies for topic in reply.topics):
-        for number, error, _, offset, _ in partitions:
+        for number, error, offset in partitions:
             if error in _LEADER_CHANGING:
                 raise _NoLeader(f"The leader of {name} partition {number} is changing.")
             if error:

@@ -12,7 +12,7 @@ from .aiokafka_compat import clients
 Partition = tuple[str, int]  # a topic's full name, and a partition's number
 Positions = dict[Partition, int]  # the next offset to read
 
-POLL_MS = 100  # also bounds how long a position moved only by a transaction's marker goes unseen
+POLL_MS = 100
 
 
 class Record(Protocol):
@@ -78,7 +78,7 @@ class Consumer:
         self._kafka.pause(TopicPartition(*partition))
 
     async def poll(self, limit: int, timeout_ms: int = POLL_MS) -> Batch:
-        """Return up to `limit` records, or none if none arrives in time."""
+        """Return up to `limit` records. It returns none in time, or sooner after a marker."""
         async with connection.translate_errors(3 * connection.TIMEOUT):
             try:
                 batch: Batch = await self._kafka.getmany(timeout_ms=timeout_ms, max_records=limit)

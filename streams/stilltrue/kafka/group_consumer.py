@@ -16,9 +16,6 @@ from .consumer import POLL_MS, Batch, Consumer, Partition, Positions
 from .interval import Interval
 
 SESSION_MS = 8_000  # how long a dead member's partitions wait for a new owner
-# Seconds for which aiokafka fetches nothing while some records wait to be polled. It then asks for
-# the other partitions alone, and if those are idle, the busy ones must wait out that long poll.
-_PREFETCH_BACKOFF = 0.5
 
 
 class Checkpoint(NamedTuple):
@@ -57,7 +54,6 @@ class GroupConsumer(Consumer):
         except Unavailable:
             await self.close()
             raise
-        self._kafka.set_prefetch_backoff(_PREFETCH_BACKOFF)
         self.joined, self._coordinator_seen_at = True, monotonic()
 
     async def on_partitions_revoked(self, revoked: Any) -> None:

@@ -19,7 +19,6 @@ from stilltrue_resolver.engine import Engine
 from stilltrue_resolver.store.redis import RedisStore
 
 from ..kafka import topics
-from ..kafka.aiokafka_compat import record_parser
 from ..kafka.broker import KafkaBroker
 from ..settings import Settings
 from .broker_time import BrokerTime
@@ -64,8 +63,7 @@ class Worker(faust.App):
         self.erases = UnappliedErases(engine, kafka)
 
         def new_barrier(channel: Channel) -> Barrier:
-            wake = state.new_batch_event()
-            return Barrier(channel, engine, kafka, self.minimum, self.erases, priority, wake)
+            return Barrier(channel, engine, kafka, self.minimum, self.erases, priority, state)
 
         requests = RequestConsumer(engine.parser, kafka, new_barrier)
         http = HttpRequests(new_barrier)
@@ -89,7 +87,6 @@ async def serve(
     `beside`, if given, is run once the worker has started, and the worker stops when it returns.
     `siblings` is given where this is one of several processes.
     """
-    record_parser.install()
     store = RedisStore(settings.redis, settings.prefix)
     engine = Engine(store, settings.parser(), model=settings.model())
     kafka = KafkaBroker(settings)

@@ -1,6 +1,5 @@
-"""Every patch to aiokafka, every use of its private names, and the requests that it lacks.
+"""Every fix to aiokafka, every use of its private names, and the requests that it lacks.
 
 Review this package when aiokafka is upgraded: tests/worker/test_aiokafka_compat.py says which of
-the private names have gone. Importing it changes nothing in aiokafka. Only `record_parser.install`
-does, and only a worker calls that.
+the private names have gone. It changes nothing in aiokafka itself.
 """

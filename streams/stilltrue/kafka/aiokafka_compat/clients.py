@@ -7,7 +7,7 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import CloseReason
@@ -16,6 +16,7 @@ from stilltrue_resolver import Unusable
 
 from ..connection import ignore_failure
 from . import agreement
+from .fetcher import Fetcher
 from .metadata import Description, Topic, metadata_request
 
 
@@ -45,6 +46,11 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         # aiokafka keeps its first connection, under this name, while Kafka lists no broker.
         brokers = list(self.cluster._brokers) or ["bootstrap"]
         return await agreement.seek(partial(self.ask, names), brokers, len(names), expected)
+
+    async def track(self, names: set[str]) -> bool:
+        """Keep these topics' metadata too, and refresh it. Return whether that succeeded."""
+        self.set_topics(self._topics | names)
+        return await self.force_metadata_update()  # type: ignore[no-any-return]
 
     async def ask(self, names: tuple[str, ...], node: int) -> Description | None:
         """Return what one broker says of these topics, or None if it cannot be reached."""
@@ -87,7 +93,7 @@ class _UsesClient:
 
     def __init__(self: Any, **options: Any) -> None:
         super().__init__(**options)
-        (self.client if isinstance(self, AIOKafkaProducer) else self._client).__class__ = Client
+        self._client.__class__ = Client
 
 
 class AdminClient(_UsesClient, AIOKafkaAdminClient):  # type: ignore[misc]
@@ -99,12 +105,13 @@ class AdminClient(_UsesClient, AIOKafkaAdminClient):  # type: ignore[misc]
             raise errors.StaleMetadata("The brokers do not yet agree on which of them are live.")
 
 
-class Producer(_UsesClient, AIOKafkaProducer):  # type: ignore[misc]
-    """A producer that connects through `Client`."""
-
-
 class Consumer(_UsesClient, AIOKafkaConsumer):  # type: ignore[misc]
-    """A consumer that connects through `Client`, and shows more of its state."""
+    """A consumer that connects through `Client`, reads through `Fetcher`, and shows more state."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_fetcher" and value:  # before it has sent a request
+            Fetcher.convert(value)
+        super().__setattr__(name, value)
 
     async def start(self) -> None:
         """Connect. A commit goes on once its caller has timed out, and then fails quietly."""
@@ -122,15 +129,11 @@ class Consumer(_UsesClient, AIOKafkaConsumer):  # type: ignore[misc]
         """Return whether it knows which broker coordinates its group."""
         return self._coordinator.coordinator_id is not None
 
-    def set_prefetch_backoff(self, seconds: float) -> None:
-        """Set how long it fetches nothing while fetched records wait to be polled."""
-        self._fetcher._prefetch_backoff = seconds
-
     def known_positions(self) -> dict[TopicPartition, int]:
         """Return the position of each partition that has one. `position()` would wait for it."""
         subscription = self._subscription.subscription
         assignment = subscription and subscription.assignment
-        states = {p: assignment.state_value(p) for p in assignment.tps} if assignment else {}
+        states = assignment._tp_state if assignment else {}
         return {p: state.position for p, state in states.items() if state.has_valid_position}
 
     async def committed_with_metadata(self, partitions: list[TopicPartition]) -> Any:

@@ -1,32 +1,15 @@
-"""Makes aiokafka's parsing of records faster, bounded in bytes, and tolerant of bad headers."""
+"""Parses fetched records: faster than aiokafka, bounded in bytes, and tolerant of bad headers."""
 
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 from aiokafka.consumer import fetcher
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
 
-POLL_BYTES = 8_000_000  # decompressed; a poll returns no further record once it has this much
+from .fetch import Fetched
 
 _BEFORE_LENGTH, _AFTER_LENGTH = 8, 12  # where a batch says how long the rest of it is
-
-_bytes_left: ContextVar[int] = ContextVar("bytes_left", default=POLL_BYTES)  # of this task's poll
-_fetched_records = fetcher.Fetcher.fetched_records
-
-
-def install() -> None:
-    """Patch aiokafka. This affects every consumer in the process, so only a worker calls it."""
-    # aiokafka copies each record into a dataclass, which takes a tenth of the time of a write.
-    fetcher.PartitionRecords._consumer_record = staticmethod(lambda partition, record: record)
-    # It hands each on through two more layers of Python, which take as long again.
-    fetcher.PartitionRecords.__iter__ = lambda partition: partition._records_iterator
-    # A header name that is not UTF-8 would fail every fetch of its partition, for ever.
-    fetcher.MemoryRecords = _Batches
-    # Its limits count records and compressed bytes, so a poll could return gigabytes.
-    fetcher.Fetcher.fetched_records = _poll
-    fetcher.FetchResult.getall = _take_records
 
 
 def batches(fetched: bytes) -> Iterator[Any]:
@@ -36,30 +19,42 @@ def batches(fetched: bytes) -> Iterator[Any]:
         yield remaining.next_batch()
 
 
-async def _poll(self: Any, *args: Any, **options: Any) -> Any:
-    _bytes_left.set(POLL_BYTES)
-    return await _fetched_records(self, *args, **options)
+class Unread(fetcher.PartitionRecords):  # type: ignore[misc]
+    """The committed records that were fetched from one partition, and are yet to be polled."""
 
+    def __init__(self, fetched: Fetched, position: int) -> None:
+        super().__init__(
+            fetched.partition,
+            _Batches(fetched.batches),
+            fetched.aborted,
+            position,
+            key_deserializer=None,
+            value_deserializer=None,
+            check_crcs=True,
+            isolation_level=fetcher.READ_COMMITTED,
+        )
 
-def _take_records(self: Any, max_records: int | None = None) -> list[Any]:
-    """Return a partition's fetched records, as far as the poll has room. The rest stay fetched."""
-    left = _bytes_left.get()
-    if not self.check_assignment(self._topic_partition) or not self.has_more() or left <= 0:
-        return []
-    records = []
-    for record in self._partition_records:
-        records.append(record)
-        left -= len(record.value or b"") + len(record.key or b"")
-        for name, value in record.headers:
-            left -= len(name) + len(value or b"")
-        if left <= 0 or len(records) == max_records:
-            self._update_position()
-            break
-    else:
-        self._update_position()
-        self._partition_records = None
-    _bytes_left.set(left)
-    return records
+    @property
+    def position(self) -> int:
+        """The offset after all that was taken or skipped."""
+        return self.next_fetch_offset  # type: ignore[no-any-return]
+
+    def take(self, limit: int, room: int) -> tuple[list[Any], int]:
+        """Return the next records and their bytes. It stops at `limit` records or `room` bytes."""
+        records, size = [], 0
+        for record in self._records_iterator:
+            records.append(record)
+            size += len(record.value or b"") + len(record.key or b"")
+            for name, value in record.headers:
+                size += len(name) + len(value or b"")
+            if size >= room or len(records) == limit:
+                break
+        return records, size
+
+    @staticmethod
+    def _consumer_record(partition: object, record: Any) -> Any:
+        """Return the record itself. Copying it, as aiokafka does, takes a tenth of a write."""
+        return record
 
 
 class _Batches:
@@ -68,9 +63,7 @@ class _Batches:
     def __init__(self, data: bytes) -> None:
         self._batches = MemoryRecords(data)
         self._rest = memoryview(data)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batches, name)
+        self.has_next = self._batches.has_next
 
     def next_batch(self) -> "_Batch":
         end = _AFTER_LENGTH + int.from_bytes(self._rest[_BEFORE_LENGTH:_AFTER_LENGTH])
@@ -79,14 +72,20 @@ class _Batches:
 
 
 class _Batch:
-    """Parses with the compiled parser, and falls back on the Python one for a bad header name."""
+    """Parses with the compiled parser, and falls back on the Python one for a bad header name.
+
+    A name that is not UTF-8 would otherwise fail every fetch of its partition, for ever.
+    """
 
     def __init__(self, batch: Any, data: memoryview) -> None:
         self._batch = batch
         self._data = data
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batch, name)
+        self.base_offset = getattr(batch, "base_offset", None)  # which an old format lacks
+        self.next_offset = batch.next_offset
+        self.producer_id = batch.producer_id
+        self.is_control_batch = batch.is_control_batch
+        self.is_transactional = batch.is_transactional
+        self.validate_crc = batch.validate_crc
 
     def __next__(self) -> Any:
         return next(self._batch)

@@ -3,35 +3,32 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 from zlib import crc32
 
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 
 from stilltrue_resolver import Unavailable, Unusable
 
 from ...settings import Settings
 from .. import connection, topics
-from ..aiokafka_compat import clients
+from ..aiokafka_compat.clients import Client
+from ..aiokafka_compat.produce import produce_request
+from .batches import packed
 from .message import Message
 from .oversize import shortened
 
-_CHECK_AFTER = 0.5  # seconds without an acknowledgement, before checking that the topics exist
-_BATCH_BYTES = 900_000  # under the brokers' default limit; a larger message goes alone
+_RETRY_SECONDS = 0.1
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
-
-class _Batch(NamedTuple):
-    builder: Any  # aiokafka's
-    messages: list[Message]
+Outcomes = dict[TopicPartition, type[errors.KafkaError]]  # `NoError` for a batch that is stored
 
 
 class Producer:
-    """Sends at least once. Repeats are harmless here, and aiokafka's idempotent mode can hang."""
+    """Sends at least once. Repeats are harmless here, so it needs no idempotence."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._producer: Any = None
+        self._client: Client | None = None
         self._sending = asyncio.Lock()
         self._next: tuple[list[Message], asyncio.Task[set[str]]] | None = None  # open to join
 
@@ -55,11 +52,14 @@ class Producer:
                     f"Set its max.message.bytes to {topics.MESSAGE_BYTES}."
                 )
 
-    async def close(self, seconds: float = 2) -> None:
-        """Disconnect. The next send connects again."""
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            await connection.close_promptly(producer.stop(), seconds)
+    async def close(self) -> None:
+        """Disconnect, once the send under way has ended. The next send connects again."""
+
+        async def close_when_free() -> None:
+            async with self._sending:
+                await self._disconnect()
+
+        await connection.close_promptly(close_when_free())
 
     async def _send_when_free(self, messages: list[Message]) -> set[str]:
         async with self._sending:
@@ -67,123 +67,120 @@ class Producer:
             timeout = connection.TIMEOUT + len(messages) // 10_000
             try:
                 async with connection.translate_errors(timeout):
-                    return await self._send_unless_deleted(messages)
+                    return await self._send(self._client or await self._connect(), messages)
             except Exception:
-                await self.close(0)  # or what the caller sends again would queue behind this
+                await self._disconnect()  # or what the caller sends again would queue behind this
                 raise
 
-    async def _send_unless_deleted(self, messages: list[Message]) -> set[str]:
-        """Send, but fail if a topic was deleted: aiokafka would hold up all sends for it."""
-        producer = self._producer or await self._start()
-        sending = asyncio.create_task(self._send(producer, messages))
-        try:
-            while not (await asyncio.wait([sending], timeout=_CHECK_AFTER))[0]:
-                await _require_topics(producer.client, {message.topic for message in messages})
-            return await sending
-        finally:
-            sending.cancel()
-            sending.add_done_callback(connection.ignore_failure)
+    async def _connect(self) -> Client:
+        client = self._client = Client(**connection.options(self._settings))
+        await client.bootstrap()
+        return client
 
-    async def _start(self) -> Any:
-        producer = self._producer = clients.Producer(
-            **connection.options(self._settings),
-            acks="all",
-            max_batch_size=_BATCH_BYTES,
-            max_request_size=topics.MESSAGE_BYTES,
-        )
-        await producer.start()
-        return producer
+    async def _disconnect(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await connection.close_promptly(client.close())
 
-    async def _send(self, producer: Any, messages: list[Message]) -> set[str]:
+    async def _send(self, client: Client, messages: list[Message]) -> set[str]:
         """Send the messages. Return the topics that are too small for one, however shortened."""
         too_small: set[str] = set()
         refused_bytes: dict[str, int] = {}  # the smallest batch that each topic has refused
-        while unsent := await _send_batches(producer, messages, refused_bytes):
+        while unsent := await _send_batches(client, messages, refused_bytes):
             messages = []
             for message in unsent:
-                if fitting := self._fitting(producer, message, refused_bytes):
+                if fitting := self._fitting(message, refused_bytes):
                     messages.append(fitting)
                 else:
                     too_small.add(message.topic)
         return too_small
 
-    def _fitting(
-        self, producer: Any, message: Message | None, refused_bytes: dict[str, int]
-    ) -> Message | None:
+    def _fitting(self, message: Message | None, refused_bytes: dict[str, int]) -> Message | None:
         """Shorten a message until it is smaller than all that its topic has refused."""
         while message and message.topic in refused_bytes:
-            (alone,) = _batches(producer, [message], None)
-            if alone.builder.size() < refused_bytes[message.topic]:
+            (alone,) = packed([message])
+            if len(alone.data) < refused_bytes[message.topic]:
                 break
             message = shortened(self._settings, message)
         return message
 
 
 async def _send_batches(
-    producer: Any, messages: list[Message], refused_bytes: dict[str, int]
+    client: Client, messages: list[Message], refused_bytes: dict[str, int]
 ) -> list[Message]:
     """Send each partition's messages in order, up to a batch that is too large. Return the rest."""
-    counts = await _partition_counts(producer, messages)
-    by_partition: dict[tuple[str, int], list[Message]] = defaultdict(list)
+    queues = {
+        TopicPartition(topic, number): packed(own, refused_bytes.get(topic))
+        for (topic, number), own in (await _by_partition(client, messages)).items()
+    }
+    unsent: list[Message] = []
+    while queues:  # one batch of each partition at a time, so that they share a request
+        outcomes = await _produce(client, {p: queue[0].data for p, queue in queues.items()})
+        for partition, error in outcomes.items():
+            queue, topic = queues[partition], partition.topic
+            if error is errors.NoError:
+                del queue[0]
+            elif error in _TOO_LARGE:
+                size = len(queue[0].data)
+                refused_bytes[topic] = min(size, refused_bytes.get(topic, size))
+                unsent += [message for batch in queue for message in batch.messages]
+                queue.clear()
+            elif not error.retriable:
+                raise error(topic)
+        if failed := {partition.topic for partition, error in outcomes.items() if error.retriable}:
+            await asyncio.sleep(_RETRY_SECONDS)
+            await _look_up(client, failed)
+        queues = {partition: queue for partition, queue in queues.items() if queue}
+    return unsent
+
+
+async def _produce(client: Client, batches: dict[TopicPartition, bytes]) -> Outcomes:
+    """Send each batch to its partition's leader, once."""
+    outcomes: Outcomes = dict.fromkeys(batches, errors.LeaderNotAvailableError)
+    by_leader: dict[int, dict[TopicPartition, bytes]] = defaultdict(dict)
+    for partition, batch in batches.items():
+        by_leader[client.cluster.leader_for_partition(partition)][partition] = batch
+
+    async def send(leader: int) -> None:
+        try:
+            reply = await client.send(leader, produce_request(by_leader[leader]))
+        except errors.KafkaError as error:
+            if not error.retriable:
+                raise
+        else:
+            for topic, partitions in reply.topics:
+                for number, code in partitions:
+                    outcomes[TopicPartition(topic, number)] = errors.for_code(code)
+
+    sends = [send(leader) for leader in by_leader.keys() - {None, -1}]
+    await (sends[0] if len(sends) == 1 else asyncio.gather(*sends))
+    return outcomes
+
+
+async def _by_partition(
+    client: Client, messages: list[Message]
+) -> dict[tuple[str, int], list[Message]]:
+    """Sort messages by partition. Look a topic up again if one names a further partition."""
+    partitions_of = client.cluster.partitions_for_topic
+    chosen = {(message.topic, message.partition or 0) for message in messages}
+    if unknown := {topic for topic, number in chosen if number not in (partitions_of(topic) or ())}:
+        await _look_up(client, unknown)
+    counts = {topic: len(partitions_of(topic) or [0]) for topic, _ in chosen}
+    by_partition = defaultdict(list)
     for message in messages:
         number, count = message.partition, counts[message.topic]
         if number is None or number >= count:
             number = crc32(message.key or b"") % count  # as librdkafka does
         by_partition[message.topic, number].append(message)
-    queues = {p: _batches(producer, ms, refused_bytes.get(p[0])) for p, ms in by_partition.items()}
-    unsent: list[Message] = []
-    while queues:  # one batch of each partition at a time, so that they share a request
-        sent = []
-        for (topic, number), queue in queues.items():
-            size = queue[0].builder.size()
-            acknowledged = await producer.send_batch(queue[0].builder, topic, partition=number)
-            acknowledged.add_done_callback(connection.ignore_failure)
-            sent.append((topic, queue, size, acknowledged))
-        # Unlike `gather`, this never cancels them, after which asyncio would log their failures.
-        await asyncio.wait([acknowledged for *_, acknowledged in sent])
-        for topic, queue, size, acknowledged in sent:
-            try:
-                acknowledged.result()
-            except _TOO_LARGE:
-                refused_bytes[topic] = min(size, refused_bytes.get(topic, size))
-                unsent += [message for batch in queue for message in batch.messages]
-                queue.clear()
-        queues = {partition: queue[1:] for partition, queue in queues.items() if queue[1:]}
-    return unsent
+    return by_partition
 
 
-async def _partition_counts(producer: Any, messages: list[Message]) -> dict[str, int]:
-    """Return each topic's number of partitions. Look again if a message names a further one."""
-    chosen = {(message.topic, message.partition or 0) for message in messages}
-    counts = {topic: len(await producer.partitions_for(topic)) for topic, _ in chosen}
-    if all(number < counts[topic] for topic, number in chosen):
-        return counts
-    if not await producer.client.force_metadata_update():
-        raise Unavailable("Kafka did not say how many partitions a topic has.")
-    return {topic: len(await producer.partitions_for(topic)) for topic in counts}
-
-
-def _batches(producer: Any, messages: list[Message], refused_bytes: int | None) -> list[_Batch]:
-    """Put one partition's messages in batches, of at most half a size that was refused."""
-    batches: list[_Batch] = []
-    for message in messages:
-        _, key, value, headers, _ = message
-        if not batches or (
-            refused_bytes and batches[-1].builder.size() + message.size() > refused_bytes // 2
-        ):
-            batches.append(_Batch(producer.create_batch(), []))
-        while not batches[-1].builder.append(
-            timestamp=None, key=key, value=value, headers=list(headers)
-        ):
-            batches.append(_Batch(producer.create_batch(), []))
-        batches[-1].messages.append(message)
-    return batches
-
-
-async def _require_topics(client: Any, names: set[str]) -> None:
+async def _look_up(client: Client, names: set[str]) -> None:
+    """Refresh the metadata. Raise if a topic is missing, since waiting would hold up all sends."""
+    while not await client.track(names):
+        await asyncio.sleep(_RETRY_SECONDS)
     for name in names:
-        client.add_topic(name)
-    if await client.force_metadata_update():
-        for name in names - client.cluster.unauthorized_topics:
-            if client.cluster.partitions_for_topic(name) is None:
-                raise Unavailable(f"The topic {name} does not exist.")
+        if name in client.cluster.unauthorized_topics:
+            raise errors.TopicAuthorizationFailedError(name)
+        if not client.cluster.partitions_for_topic(name):
+            raise Unavailable(f"The topic {name} does not exist.")

@@ -23,6 +23,7 @@ from ...kafka.broker import KafkaBroker
 from ..minimum_offsets import MinimumOffsets
 from ..priority import RequestPriority
 from ..service import LoopService, log, wait_for
+from ..state.consumer import StateConsumer
 from ..unapplied_erases import UnappliedErases
 from . import result_metrics
 from .wait_queue import Pending, Pendings, WaitQueue, WaitsFor
@@ -51,7 +52,7 @@ class Channel(Protocol):
 
 
 class Barrier(LoopService):
-    """Answers one channel's requests. `wake` is set whenever this worker has applied a batch."""
+    """Answers one channel's requests."""
 
     log_name = "barrier"
 
@@ -63,7 +64,7 @@ class Barrier(LoopService):
         minimum: MinimumOffsets,
         erases: UnappliedErases,
         priority: RequestPriority,
-        wake: asyncio.Event,
+        state: StateConsumer,
     ) -> None:
         super().__init__()
         self.queue = WaitQueue()
@@ -73,9 +74,10 @@ class Barrier(LoopService):
         self._minimum = minimum
         self._erases = erases
         self._priority = priority
-        self._wake = wake
+        self._state = state
+        self._wake = state.new_batch_event()
         self._delay = _MIN_DELAY
-        self._read_at = 0.0  # when to read the offsets next
+        self._read_at = 0.0  # when to read the offsets next, if requests wait for other workers
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def submit(self, pendings: Pendings) -> None:
@@ -107,7 +109,7 @@ class Barrier(LoopService):
         """Answer the waiting requests that have become ready, and fail those that are overdue."""
         self._wake.clear()
         ready = self.queue.take_ready(self._engine.offsets, BATCH)
-        if not ready and self.queue.shards and monotonic() >= self._read_at:
+        if not ready and self.queue.shards and self._until_read() <= 0:
             await self._read_offsets()
             ready = self.queue.take_ready(self._engine.offsets, BATCH)
         if ready:
@@ -119,7 +121,16 @@ class Barrier(LoopService):
         if ready:
             self._delay = _MIN_DELAY
         else:
-            await wait_for(self._wake, self._read_at - monotonic() if self.queue.shards else 1)
+            await wait_for(self._wake, self._until_read() if self.queue.shards else 1)
+
+    def _until_read(self) -> float:
+        """Return the seconds until the offsets are to be read.
+
+        Requests that wait for this worker's own batches are woken by those. The offsets are still
+        read now and then, since it may have lost its partitions without knowing.
+        """
+        waits_for_own = all(map(self._state.has_yet_to_apply, self.queue.first_requirements()))
+        return self._read_at + (_MAX_DELAY if waits_for_own else 0) - monotonic()
 
     async def _read_offsets(self) -> None:
         """Learn what other workers have applied. The busier this one is, the less often it asks."""
@@ -127,7 +138,7 @@ class Barrier(LoopService):
         with suppress(Unavailable):  # the state consumer logs outages; timeouts must go on
             await self._engine.read_offsets(self.queue.shards)
         ended = monotonic()
-        self._read_at = ended + min(_MAX_DELAY, max(self._delay, 4 * (ended - began)))
+        self._read_at = ended + min(_MAX_DELAY, max(self._delay, ended - began))
         self._delay = min(_MAX_DELAY, 1.5 * self._delay)
 
     async def reply(self, pendings: Pendings, replies: list[Outgoing]) -> None:
@@ -165,7 +176,7 @@ class Barrier(LoopService):
     def _enqueue(self, pendings: Pendings) -> None:
         if pendings:
             if not self.queue.shards:  # the loop is in its long, idle wait
-                self._delay, self._read_at = _MIN_DELAY, 0
+                self._delay, self._read_at = _MIN_DELAY, monotonic()
                 self._wake.set()
             self.queue.add(pendings)
 

@@ -63,6 +63,10 @@ class WaitQueue:
         """The shards that some request waits for."""
         return list({shard for (shard, _), queue in self._queues.items() if queue})
 
+    def first_requirements(self) -> list[Offsets]:
+        """Return what the first request of each queue waits for."""
+        return [queue[0].required for queue in self._queues.values() if queue]
+
     def add(self, pendings: Pendings) -> None:
         """Queue requests."""
         for pending in pendings:

@@ -32,8 +32,6 @@ from .isolation import NOT_THE_WRITES_FAULT, Isolation
 from .sent_notices import SentNotices
 
 _BATCH = 5_000
-_OLD_FETCH = 0.01  # seconds after which the broker may have more than aiokafka has fetched
-_TOP_UP_MS = 5  # enough for a broker that has records ready
 
 
 class _BatchFailed(Exception):
@@ -63,7 +61,6 @@ class StateConsumer(LoopService):
         self._topics: dict[str, Topic] = {}
         self._stored: Positions = {}
         self._polled: Positions = {}  # stored, or being stored
-        self._polled_at = 0.0
         self._dead_letters: set[tuple[str, int]] = set()  # sent, but their offsets not yet stored
         self._progress = PartitionProgress()
         self._housekeeping_interval = Interval()
@@ -72,6 +69,10 @@ class StateConsumer(LoopService):
         """Return an event that is set after each batch. Each waiter needs its own, to clear it."""
         self._batch_events.append(asyncio.Event())
         return self._batch_events[-1]
+
+    def has_yet_to_apply(self, offsets: Offsets) -> bool:
+        """Return whether any of this worker's own partitions is short of these offsets."""
+        return any(at < offsets.get(self._name(p), 0) for p, at in self._stored.items())
 
     async def step(self) -> None:
         """Store one batch. The fence is kept for the next step only if all went well."""
@@ -82,7 +83,7 @@ class StateConsumer(LoopService):
         try:
             if fence is None or self._generation != self._consumer.generation:
                 fence = await self._resume()
-            batch = await self._poll()
+            batch = await self._consumer.poll_or_leave(_BATCH)
             if self._generation == self._consumer.generation:
                 await self._start_storing(batch, fence)
                 # With a backlog, the next batch is decoded while Redis stores this one.
@@ -122,17 +123,6 @@ class StateConsumer(LoopService):
         self._polled = self._stored.copy()
         self._consumer.seek({p: max(state.lowest, state.start) for p, state in states.items()})
         return comparison.fence
-
-    async def _poll(self) -> Batch:
-        """Poll. aiokafka fetched just after the last poll; if that is long ago, add what is new."""
-        is_old = monotonic() - self._polled_at > _OLD_FETCH
-        batch = await self._consumer.poll_or_leave(_BATCH)
-        if is_old and 0 < (size := size_of(batch)) < _BATCH:
-            more = await self._consumer.poll_or_leave(_BATCH - size, _TOP_UP_MS)
-            for partition, records in more.items():
-                batch.setdefault(partition, []).extend(records)
-        self._polled_at = monotonic()
-        return batch
 
     async def _start_storing(self, batch: Batch, fence: Fence) -> None:
         # A position can move with no record, past a transaction's marker or an aborted message.

@@ -1,20 +1,22 @@
-"""What is asked of Kafka about its topics. A proxy before a real broker imitates other brokers."""
+"""The requests that are made of Kafka. A proxy before a real broker imitates other brokers."""
 
 import asyncio
 import struct
 from contextlib import asynccontextmanager
 
 import pytest
+from aiokafka import AIOKafkaProducer, errors
 from aiokafka.admin import NewTopic
 
 from stilltrue.kafka import topics
 from stilltrue.kafka.aiokafka_compat.metadata import _Response
 from stilltrue.kafka.cluster import END, Cluster
+from stilltrue.kafka.consumer import Consumer, PositionLost, flatten
 from stilltrue.kafka.producer import Message, Producer
 from stilltrue.kafka.tail import Tail
 from stilltrue.settings import Settings
 from stilltrue_resolver import Unavailable, Unusable
-from tests.faults.kafka_proxy import API_VERSIONS, METADATA, KafkaProxy
+from tests.faults.kafka_proxy import API_VERSIONS, FETCH, METADATA, PRODUCE, KafkaProxy
 from tests.support.waiting import until
 
 
@@ -114,3 +116,89 @@ async def test_a_leader_gives_offsets_only_in_the_epoch_that_was_confirmed(
     async with proxied(kafka, prefix, in_a_later_epoch) as (_, cluster):
         with pytest.raises(Unavailable, match="partition 0 is changing"):
             await cluster.end_offsets((names[0],))
+
+
+def failing_once(api_key, topic, error):
+    """Return a rewrite that gives the topic's partition this error in the first such reply."""
+    codes = [error.errno.to_bytes(2)]
+
+    def rewrite(key, _, reply):
+        if key != api_key or not codes:
+            return reply
+        start = reply.index(topic.encode()) + len(topic) + 8  # after a count and its number
+        return reply[:start] + codes.pop() + reply[start + 2 :]
+
+    return rewrite
+
+
+@asynccontextmanager
+async def clients(settings, topic, offset=0, reset="none"):
+    """Yield a function that sends a value to the topic, and a consumer of it."""
+    producer, consumer = Producer(settings), Consumer(settings, reset)
+    try:
+        await consumer.start_at({(topic, 0): offset})
+        yield lambda value: producer.send([Message(topic, None, value)]), consumer
+    finally:
+        await asyncio.gather(producer.close(), consumer.close())
+
+
+async def values(consumer):
+    return [record.value for _, record in flatten(await consumer.poll(10, 9_000))]
+
+
+async def test_a_poll_returns_all_that_was_sent_since_the_last(kafka, names):
+    async with clients(Settings(kafka=kafka.address), names[0]) as (send, consumer):
+        for _ in range(3):
+            await send(b"first")
+            await send(b"second")
+            assert await values(consumer) == [b"first", b"second"]
+
+
+async def test_a_poll_ends_at_a_transactions_marker(kafka, names):
+    async with (
+        clients(Settings(kafka=kafka.address), names[0]) as (_, consumer),
+        AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id=names[0]) as producer,
+    ):
+        await producer.begin_transaction()
+        await producer.send_and_wait(names[0], b"aborted")
+        await producer.abort_transaction()
+        assert await consumer.poll(10, timeout_ms=3_600_000) == {}
+        assert consumer.positions() == {(names[0], 0): 2}
+
+
+async def test_a_position_that_kafka_lacks_is_lost_or_reset(kafka, names):
+    settings = Settings(kafka=kafka.address)
+    async with clients(settings, names[0], offset=5) as (send, consumer):
+        await send(b"text")
+        with pytest.raises(PositionLost):
+            await values(consumer)
+    async with clients(settings, names[0], offset=5, reset="earliest") as (_, consumer):
+        assert await values(consumer) == [b"text"]
+
+
+@pytest.mark.parametrize(("api_key", "copies"), [(FETCH, 1), (PRODUCE, 2)])
+async def test_a_request_is_repeated_when_the_leader_changes(kafka, prefix, names, api_key, copies):
+    rewrite = failing_once(api_key, names[0], errors.NotLeaderForPartitionError)
+    async with (
+        proxied(kafka, prefix, rewrite) as (settings, _),
+        clients(settings, names[0]) as (send, consumer),
+    ):
+        await send(b"text")
+        assert await values(consumer) == [b"text"] * copies
+
+
+@pytest.mark.parametrize("api_key", [FETCH, PRODUCE])
+async def test_a_forbidden_topic_needs_an_operator(kafka, prefix, names, api_key):
+    rewrite = failing_once(api_key, names[0], errors.TopicAuthorizationFailedError)
+    async with (
+        proxied(kafka, prefix, rewrite) as (settings, _),
+        clients(settings, names[0]) as (send, consumer),
+    ):
+        with pytest.raises(Unusable, match=names[0]):
+            await (values(consumer) if api_key == FETCH else send(b"text"))
+
+
+async def test_a_send_to_a_missing_topic_fails(kafka, prefix, names):
+    async with clients(Settings(kafka=kafka.address), f"{prefix}.missing") as (send, _):
+        with pytest.raises(Unavailable, match="missing does not exist"):
+            await send(b"text")
