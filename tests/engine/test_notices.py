@@ -5,9 +5,11 @@ import json
 
 import pytest
 
+from stilltrue_resolver.clock import floor_ms
 from stilltrue_resolver.engine import JobRunner
 from stilltrue_resolver.engine.jobs.runner import CLAIM_MS
 from stilltrue_resolver.errors import Unavailable
+from stilltrue_resolver.store.protocol import Lane, shard_of
 from stilltrue_resolver.values import limits, times
 from tests.support.messages import (
     chain,
@@ -257,3 +259,25 @@ async def test_a_notice_follows_when_an_absence_breaks_in_place_of_its_record(ri
     assert [notice["changed"][0]["kind"] for notice in await rig.notices()] == ["absence"]
     await rig.put("writes", ending("delete", 3, id="m"))
     assert [notice["changed"][0]["kind"] for notice in await rig.notices()] == ["record"]
+
+
+async def test_the_outbox_holds_shared_premises_once_and_repeats_the_same_bytes(rig, monkeypatch):
+    lost = []
+
+    async def fail(messages):
+        lost.extend(json.loads(message.value) for message in messages)
+        raise Unavailable
+
+    await rig.put("changes", change("s", "the second label", 3))
+    await rig.put("connections", *(connection(n, 2, on_source("s", n % 2)) for n in range(20)))
+    with monkeypatch.context() as patched, pytest.raises(Unavailable):
+        patched.setattr(rig, "send", fail)
+        await rig.drain()
+    now_ms, shard = floor_ms(rig.now) + CLAIM_MS, shard_of("t")
+    claimed = await rig.store.claim({shard: [Lane(None, False)]}, now_ms, now_ms)
+    assert b"".join(claimed[shard]).count(b"the second label") == 2
+    assert [notice["changed"][0]["version"] for notice in lost] == [n % 2 for n in range(20)]
+
+    await rig.put("changes", change("s", 0, 4))
+    rig.now += CLAIM_MS * times.MILLISECOND
+    assert (await rig.notices())[:20] == lost

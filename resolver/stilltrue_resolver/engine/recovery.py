@@ -8,7 +8,7 @@ from ..rules.updates.notice_recovery import Sent
 from ..store.protocol import SHARDS, Offsets, shard_of
 from .engine import Engine
 from .fence import Fence, Move
-from .loader import Pause, ShardTenant
+from .loader import Pause
 from .rewind import RewindGuard
 from .transactor import Transactor
 
@@ -24,8 +24,9 @@ class NoticeRecovery:
     ) -> None:
         """Record any of the notices that the store lacks, and move the offsets to `positions`."""
         guard.reset()
-        work: dict[ShardTenant, list[Sent]] = defaultdict(list)
+        by_tenant: dict[str, list[Sent]] = defaultdict(list)
         for notice in notices:
-            work[shard_of(notice.tenant), notice.tenant].append(notice)
-        move = Move(fence, positions, range(SHARDS))
-        await self._transactor.run(notice_recovery.recover, work, guard, move=move)
+            by_tenant[notice.tenant].append(notice)
+        work = {(shard_of(tenant), tenant): own for tenant, own in by_tenant.items()}
+        move, first_rows = Move(fence, positions, range(SHARDS)), notice_recovery.first_rows
+        await self._transactor.run(notice_recovery.recover, work, guard, None, move, first_rows)

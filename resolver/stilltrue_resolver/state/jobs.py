@@ -89,6 +89,25 @@ class Send(_Job, frozen=True, tag="Send"):
     messages: list[Outgoing]
 
 
+class Notice(Struct, frozen=True, array_like=True, gc=False):
+    """What a connection's notice is made from."""
+
+    key: Key
+    sequence: int
+    fingerprint: bytes
+    status: str
+    premises: int  # a position in its job's `premises`
+    alias: str | int | None  # the connection's id in its original form, where that is not its key
+    owner: str | int | None  # its tenant, likewise
+
+
+class Notify(_Job, frozen=True, tag="Notify"):
+    """Do as `Send` for connections' notices, in far fewer bytes than their messages have."""
+
+    notices: list[Notice]
+    premises: list[bytes]  # JSON objects, each with the lists `changed`, `holding` and `unproven`
+
+
 class Purge(_Job, frozen=True, tag="Purge"):
     """Have the store rewrite its files, which still hold erased text."""
 
@@ -99,7 +118,8 @@ class Matching(_Job, frozen=True, tag="Matching"):
     """Compare the tenant's episodes and changes, until its queues are empty."""
 
 
-Job: TypeAlias = Fanout | Reevaluate | Deadline | Expire | Erasure | Send | Purge | Matching
+Outbox: TypeAlias = Send | Notify
+Job: TypeAlias = Fanout | Reevaluate | Deadline | Expire | Erasure | Outbox | Purge | Matching
 
 _FANOUT = b"s"  # no MessagePack array starts with this
 _encode = msgspec.msgpack.Encoder().encode

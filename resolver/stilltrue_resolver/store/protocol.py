@@ -53,7 +53,7 @@ def lane_of(job: bytes) -> Lane:
     if job.startswith(jobs.fanout_prefix("")[:1]):
         return Lane(jobs.decode(job).tenant, False)
     head = _decode_job_head(job)
-    return Lane(head.tenant, head.tag in ("Erasure", "Send"))
+    return Lane(head.tenant, head.tag in ("Erasure", "Send", "Notify"))
 
 
 class Read(Struct, gc=False):

@@ -5,7 +5,8 @@ whenever the watched row is written. Its cursor holds the token that the current
 and the next watcher. If the token has changed when a pass ends, another pass follows.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ class Page(Struct):
 
     shard: int
     fanout: Fanout
+    job: bytes  # the fan-out as it is stored, which also names its token's row
     token: bytes | None
     cursor: bytes | None  # the length of a token, that token, and the next watcher
     watchers: list[bytes] = []
@@ -41,39 +43,53 @@ class Page(Struct):
         watchers = IndexRange(row_names.watchers(self.fanout.row), self.position()[1], size)
         return Read(self.fanout.tenant, ranges=[watchers])
 
-    def connections(self) -> Iterator[tuple[Key, Key]]:
-        """Yield each watcher's tenant and key."""
+    def connections(self) -> Iterable[tuple[Key, list[Key]]]:
+        """Return the watchers' keys by tenant."""
+        if self.fanout.tenant != EVERY_TENANT:
+            own = list(map(bytes.decode, self.watchers))
+            return [(self.fanout.tenant, own)] if own else []
+        keys = defaultdict(list)
         for watcher in self.watchers:
-            if self.fanout.tenant == EVERY_TENANT:
-                tenant, key = watcher.split(row_names.SEP)
-                yield tenant.decode(), key.decode()
-            else:
-                yield self.fanout.tenant, watcher.decode()
+            tenant, _, key = watcher.partition(row_names.SEP)
+            keys[tenant].append(key.decode())
+        return [(tenant.decode(), own) for tenant, own in keys.items()]
 
-    def progress(self, now_ms: int) -> list[Group]:
-        """Return the groups to commit, in order, once the watchers have been re-evaluated."""
-        job, (token, _) = jobs.encode(self.fanout), self.position()
-        cursor_row = _cursor_row(job)
-        if self.next_watcher is not None:
-            cursor = bytes([len(token)]) + token + self.next_watcher
-            advance = Edit(BOOKKEEPING, {cursor_row: self.cursor}, {cursor_row: cursor})
-            return [Group([advance], enqueue={job: now_ms})]
-        # Start another pass, and then cancel it if the token is still the same.
-        restart = Edit(BOOKKEEPING, {cursor_row: self.cursor}, remove=[cursor_row])
-        finish = Edit(BOOKKEEPING, {job: token or None}, remove=[job, cursor_row])
-        return [Group([restart], enqueue={job: now_ms}), Group([finish], done=[job])]
+
+def progress(pages: list[Page], now_ms: int) -> list[tuple[int, Group]]:
+    """Return the groups to commit, in order and with their shards, once these pages are done.
+
+    A last page starts another pass, and then cancels it if the token is still the same.
+    """
+    restarts: dict[int, dict[bytes, int]] = defaultdict(dict)
+    groups = []
+    for page in pages:
+        job, (token, _) = page.job, page.position()
+        row = _cursor_row(job)
+        if page.next_watcher is not None:
+            cursor = bytes([len(token)]) + token + page.next_watcher
+            advance = Edit(BOOKKEEPING, {row: page.cursor}, {row: cursor})
+            groups.append((page.shard, Group([advance], enqueue={job: now_ms})))
+            continue
+        restarts[page.shard][job] = now_ms
+        if page.cursor:
+            to_start = Edit(BOOKKEEPING, {row: page.cursor}, remove=[row])
+            groups.append((page.shard, Group([to_start])))
+        finish = Edit(BOOKKEEPING, {job: token or None}, remove=[job, row])
+        groups.append((page.shard, Group([finish], done=[job])))
+    return [*((shard, Group(enqueue=due)) for shard, due in restarts.items()), *groups]
 
 
 async def next_pages(store: Store, fanouts: dict[int, list[Fanout]]) -> list[Page]:
     """Read the next page of each shard's fan-outs."""
     if not fanouts:
         return []
-    reads = {}
-    for shard in fanouts:
-        tokens = [jobs.encode(fanout) for fanout in fanouts[shard]]
-        reads[shard] = [Read(BOOKKEEPING, tokens), Read(BOOKKEEPING, [*map(_cursor_row, tokens)])]
+    stored = {shard: list(map(jobs.encode, own)) for shard, own in fanouts.items()}
+    reads = {
+        shard: [Read(BOOKKEEPING, own), Read(BOOKKEEPING, list(map(_cursor_row, own)))]
+        for shard, own in stored.items()
+    }
     pages = {
-        shard: list(map(partial(Page, shard), fanouts[shard], *result.rows))
+        shard: list(map(partial(Page, shard), fanouts[shard], stored[shard], *result.rows))
         for shard, result in (await store.read(reads)).items()
     }
 

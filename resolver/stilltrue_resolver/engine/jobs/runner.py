@@ -5,13 +5,27 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import repeat
 from typing import TypeVar
 
 from ...clock import floor_ms
 from ...errors import Full
-from ...rules.updates import notices, redaction
+from ...rules.updates import notice_messages, notices, redaction
 from ...state import jobs, row_names
-from ...state.jobs import Deadline, Erasure, Expire, Fanout, Job, Matching, Purge, Reevaluate, Send
+from ...state.jobs import (
+    Deadline,
+    Erasure,
+    Expire,
+    Fanout,
+    Job,
+    Matching,
+    Notify,
+    Outbox,
+    Outgoing,
+    Purge,
+    Reevaluate,
+    Send,
+)
 from ...state.transaction import Loading, Transaction
 from ...store import budget, overdraft
 from ...store.protocol import SHARDS, Claim, Group, Lane, shard_of
@@ -34,6 +48,7 @@ _InShards = Sequence[tuple[int, T]]  # each item after the number of its shard
 
 CLAIM_MS = jobs.CLAIM // MILLISECOND
 _BATCH = 500  # items that share their reads and their commit
+_TENANT_COST = 8  # items that take as long as a tenant does by itself
 _REEVALUATION_BYTES = 128_000_000  # for one connection; more would endanger the worker
 _STUCK_AFTER = 300  # seconds, after which a step counts as failed
 
@@ -107,9 +122,8 @@ class JobRunner:
                 (purges if kind is Purge else steps).append((shard, job))
 
         async def run(claims: list[Claim]) -> None:
-            async with nullcontext() if batch.is_urgent else self._scheduler.slots:
-                async with asyncio.timeout(_STUCK_AFTER):
-                    await self._step([(shard, jobs.decode(job)) for shard, job in claims], guard)
+            async with asyncio.timeout(_STUCK_AFTER):
+                await self._step([(shard, jobs.decode(job)) for shard, job in claims], guard)
 
         if steps:
             with overdraft.allowed() if batch.is_urgent else nullcontext():
@@ -120,25 +134,27 @@ class JobRunner:
             self._spawn(purging) if self._spawn else await purging
 
     async def _step(self, due: _InShards[Job], guard: RewindGuard) -> None:
-        await self._send(_only(Send, due), guard)
+        await self._send([*_only(Send, due), *_only(Notify, due)], guard)
         for shard, own in grouped(_only(Erasure, due)).items():
             for batch in batched(own, erasures.BATCH):
                 await self._erasures.advance(shard, batch, guard)
         expiries = grouped(((shard, job.tenant), job) for shard, job in _only(Expire, due))
-        for work in _batches(expiries):
-            await self._transactor.run(_redact_expired, work, guard, _halve)
+        if expiries:
+            async with self._scheduler.slot():
+                for work in _batches(expiries):
+                    await self._transactor.run(_redact_expired, work, guard, _halve)
         with budget.limit(_REEVALUATION_BYTES):
             await self._reevaluate(due, guard)
 
     async def _send(
         self,
-        outbox: _InShards[Send],
+        outbox: _InShards[Outbox],
         guard: RewindGuard,
         done: _InShards[Job] = (),
         progress: _InShards[Group] = (),
     ) -> None:
         """Send the outbox's messages, and only then finish its jobs and those that led to them."""
-        if messages := [message for _, send in outbox for message in send.messages]:
+        if messages := [message for _, job in outbox for message in _messages(job)]:
             await self._broker.send(messages)
         finished = grouped((shard, jobs.encode(job)) for shard, job in (*outbox, *done))
         if groups := [*progress, *((shard, Group(done=finished[shard])) for shard in finished)]:
@@ -155,30 +171,40 @@ class JobRunner:
         for shard, deadline in deadlines:
             affected[shard, deadline.tenant].append((deadline.key, NEVER))
         for page in pages:
-            for tenant, key in page.connections():
-                affected[page.shard, tenant].append((key, NEVER))
+            for tenant, keys in page.connections():
+                affected[page.shard, tenant] += zip(keys, repeat(NEVER))
         # The rule finishes a deadline's job, unless it was retried after the deadline had moved.
         passed = [(shard, job) for shard, job in deadlines if job.due < self._engine.clock()]
 
         # A tenant's new connections stay together. If they depend on each other, every batch would
         # otherwise read them all.
-        sends: list[Send] = []
-        for work in (*_batches(written, whole_tenants=True), *_batches(affected)):
-            try:
-                sends += await self._transactor.run(notices.reevaluate, work, guard, _halve)
-            except NOT_THE_JOBS_FAULT:
-                raise
-            except Exception:
-                if len(due) > 1 or not (pages or sum(map(len, written.values())) > 1):
-                    raise
-                # One job for each connection, so that only the one that fails is set aside.
-                await self._transactor.run(_enqueue_singly, work, guard)
+        outbox: list[tuple[int, Notify]] = []
+        if batches := [*_batches(written, whole_tenants=True), *_batches(affected)]:
+            is_alone = len(due) == 1 and bool(pages or sum(map(len, written.values())) > 1)
+            async with self._scheduler.slot():
+                for work in batches:
+                    made = await self._evaluate(work, guard, is_alone)
+                    outbox += [(shard_of(job.tenant), job) for job in made]
 
-        now_ms, outbox = self._now_ms(), [(shard_of(send.tenant), send) for send in sends]
-        progress = [(page.shard, group) for page in pages for group in page.progress(now_ms)]
+        progress = fanout.progress(pages, self._now_ms())
         await self._send(outbox, guard, [*reevaluations, *passed], progress)
         if any(page.next_watcher for page in pages):
             self._hurry()
+
+    async def _evaluate(
+        self, work: Work[tuple[Key, Instant]], guard: RewindGuard, is_alone: bool
+    ) -> list[Notify]:
+        """Return the notices that are due. `is_alone` says that one job named many connections."""
+        try:
+            return await self._transactor.run(notices.reevaluate, work, guard, _halve)
+        except NOT_THE_JOBS_FAULT:
+            raise
+        except Exception:
+            if not is_alone:
+                raise
+            # One job for each connection, so that only the one that fails is set aside.
+            await self._transactor.run(_enqueue_singly, work, guard)
+            return []
 
     async def _purge(self, guard: RewindGuard, claims: list[Claim]) -> None:
         """Rewrite the store's files, renewing the jobs' claim until that has worked."""
@@ -198,6 +224,10 @@ class JobRunner:
 
     def _now_ms(self) -> int:
         return floor_ms(self._engine.clock())
+
+
+def _messages(job: Outbox) -> list[Outgoing]:
+    return job.messages if isinstance(job, Send) else notice_messages.messages(job)
 
 
 def _redact_expired(tx: Transaction, expiries: list[Expire]) -> Loading[None]:
@@ -226,7 +256,7 @@ def _batches(work: Work[T], whole_tenants: bool = False) -> Iterator[Work[T]]:
     for owner, items in work.items():
         for part in batched(items, len(items) if whole_tenants else _BATCH):
             batch[owner] = part
-            size += len(part)
+            size += _TENANT_COST + len(part)
             if size >= _BATCH:
                 yield batch
                 batch, size = {}, 0

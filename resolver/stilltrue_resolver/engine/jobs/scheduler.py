@@ -1,14 +1,15 @@
 """Runs batches of claimed jobs side by side, so that no tenant waits for another's long job.
 
 A lane has at most one batch under way, and a shard only a few. Urgent batches run at once. The
-others share two slots, which they hand on at every pause. A batch costs far more than a small job,
-so under steady traffic the jobs that are not urgent gather for a moment, and small lanes of
-all shards then share a batch.
+others share two slots, which a long one hands on when it pauses. A batch costs far more than a
+small job, so while jobs are few, those that are not urgent gather for a moment. Small lanes of all
+shards share a batch.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from time import monotonic
 
 from msgspec import Struct
@@ -21,12 +22,12 @@ from ..rewind import RewindGuard
 
 _BATCHES = 4  # under way in a shard: this many urgent ones, and as many others
 _SLOTS = 2  # so that Python works on one batch while Redis or Kafka works on the other
+_TURN = 0.025  # seconds. Batches that took shorter turns would push each other out of the cache
 _PATIENCE = 0.02  # seconds that a round waits for its batches
 _GATHER = 0.25  # seconds from one small claim of jobs that are not urgent to the next
-_MANY_JOBS = 200  # in a shard, which is the most that a claim takes from one lane
+_MANY_JOBS = 200  # fill a batch that lanes share, and are the most that a claim takes from a lane
 _CROWD = 4  # small lanes in one claim, from which on they share batches
 _SMALL_BYTES = 1_000  # of a lane's jobs
-_SHARED_JOBS = 500  # in a batch that lanes share
 
 
 class Batch(Struct):
@@ -54,7 +55,8 @@ class Scheduler:
         self._run = run
         self._spawn = spawn
         self._pause = pause
-        self.slots = asyncio.Semaphore(_SLOTS)  # a batch that is not urgent holds one as it works
+        self._slots = asyncio.Semaphore(_SLOTS)
+        self._slot_taken_at = 0.0
         self._running: dict[asyncio.Future[None], Batch] = {}  # by a future that ends with it
         self._idle_guards: list[RewindGuard] = []
         self._error: Exception | None = None
@@ -89,9 +91,7 @@ class Scheduler:
         batches = _take_shared(by_shard)
         batches += [batch for shard in by_shard for batch in self._spread(shard, by_shard[shard])]
         if self._spawn and not all(batch.is_urgent for batch in batches):
-            self._gather_until = (
-                0 if any(map(_is_full, claimed.values())) else monotonic() + _GATHER
-            )
+            self._gather_until = 0 if _is_large(claimed) else monotonic() + _GATHER
         started = []
         for batch in sorted(batches, key=lambda batch: not batch.is_urgent):
             if self._spawn:
@@ -107,13 +107,26 @@ class Scheduler:
             raise error
         return bool(batches or awaited)
 
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        """Hold a slot, which the rules of a batch that is not urgent need."""
+        await self._take_slot()
+        try:
+            yield
+        finally:
+            self._slots.release()
+
     async def pause(self) -> None:
-        """Let requests run, and then the batches that wait for the caller's slot."""
+        """Let requests run, and hand on the caller's slot if none has been taken for a turn."""
         if self._pause:
             await self._pause()
-        if self.slots.locked():
-            self.slots.release()
-            await asyncio.shield(self.slots.acquire())  # the caller releases it, even if cancelled
+        if self._slots.locked() and monotonic() > self._slot_taken_at + _TURN:
+            self._slots.release()
+            await asyncio.shield(self._take_slot())  # the caller releases it, even if cancelled
+
+    async def _take_slot(self) -> None:
+        await self._slots.acquire()
+        self._slot_taken_at = monotonic()
 
     async def _run_in_background(self, batch: Batch, ended: asyncio.Future[None]) -> None:
         guard = self._idle_guards.pop() if self._idle_guards else RewindGuard()
@@ -158,7 +171,7 @@ def _take_shared(by_shard: dict[int, dict[Lane, list[bytes]]]) -> list[Batch]:
     ]
     batches: list[Batch] = []
     for shard, lane in small if len(small) >= _CROWD else ():
-        if not batches or len(batches[-1].claims) >= _SHARED_JOBS:
+        if not batches or len(batches[-1].claims) >= _MANY_JOBS:
             batches.append(Batch(is_urgent=False))
         batches[-1].add(shard, lane, by_shard[shard].pop(lane))
     return batches
@@ -171,6 +184,7 @@ def _by_lane(jobs: list[bytes]) -> dict[Lane, list[bytes]]:
     return by_lane
 
 
-def _is_full(claimed: list[bytes]) -> bool:
-    """Return whether a shard's claim may have left jobs that are due."""
-    return len(claimed) >= _MANY_JOBS or sum(map(len, claimed)) >= CLAIM_BYTES
+def _is_large(claimed: dict[int, list[bytes]]) -> bool:
+    """Return whether a claim was worth a round by itself, or may have left jobs that are due."""
+    jobs = [job for own in claimed.values() for job in own]
+    return len(jobs) >= _MANY_JOBS or sum(map(len, jobs)) >= CLAIM_BYTES

@@ -95,16 +95,20 @@ class Evaluator:
         It goes no further upstream than a connection whose status is `known`, which must be deep.
         """
         new: list[Evaluation] = []
+        downstream: list[Evaluation] = []  # those that rest on other connections
         while level := self._unvisited(keys):
             names = [row_names.CONNECTION + key.encode() for key in level]
             self._tx.prefetch([row_names.TENANT, *names])
-            yield
+            if self._tx.needs.waiting:
+                yield
             timelines = list(map(self._tx.timeline, names))
             supports = yield from self._supports_of(timelines)
             evaluations = list(map(self._evaluate_alone, level, timelines, supports))
             self.evaluations.update(zip(level, evaluations, strict=True))
             new += evaluations
-            keys = [key for evaluation in evaluations for key in evaluation.support.upstream]
+            resting = [evaluation for evaluation in evaluations if evaluation.support.upstream]
+            downstream += resting
+            keys = [key for evaluation in resting for key in evaluation.support.upstream]
             if known and keys:
                 self._known |= yield from known(self._unvisited(keys))
                 keys = [key for key in keys if key not in self._known]
@@ -118,11 +122,15 @@ class Evaluator:
         if not (lineage.is_clear and self._lineage.is_clear):
             for evaluation in new:
                 self._apply_erasure(evaluation, lineage)
-        self._propagate([evaluation for evaluation in new if evaluation.status == "inspect"])
-        downstream = [evaluation for evaluation in new if evaluation.support.upstream]
-        self._measure_depths(downstream)
-        for evaluation in downstream:
-            evaluation.support = self._completed(evaluation.support)
+            downstream = [evaluation for evaluation in downstream if evaluation.support.upstream]
+        for evaluation in new:
+            if evaluation.status == "inspect" and not evaluation.support.upstream:
+                _decide(evaluation, evaluation.support)
+        if downstream:
+            self._propagate([e for e in downstream if e.status == "inspect"])
+            self._measure_depths(downstream)
+            for evaluation in downstream:
+                evaluation.support = self._completed(evaluation.support)
         return new
 
     def _unvisited(self, keys: Iterable[Key]) -> list[Key]:
@@ -131,10 +139,16 @@ class Evaluator:
 
     def _supports_of(self, timelines: list[Timeline]) -> Loading[list[Support]]:
         """Evaluate the premises of each latest edition, each premise by itself."""
-        premise_lists = [t.latest[0].premises if t.latest else () for t in timelines]
-        new_lists = set(premise_lists).difference(self._supports)
-        if new := list({p for some in new_lists for p in some}.difference(self._premises)):
-            self._tx.prefetch(premise.target for premise in new)
+        positions: dict[tuple[Premise, ...], int] = {}  # of each list among the different ones
+        order = [
+            positions.setdefault(
+                timeline.latest[0].premises if timeline.latest else (), len(positions)
+            )
+            for timeline in timelines
+        ]
+        new_lists = [some for some in positions if some not in self._supports]
+        new = list({p for some in new_lists for p in some}.difference(self._premises))
+        yield from premises.load(self._tx, new)
         # Premises often share rows, and each is evaluated again until all of its rows are loaded.
         for step in batched(new, _PREMISES_PER_STEP):
             yield
@@ -143,7 +157,8 @@ class Evaluator:
         for some in new_lists:
             found = list(map(self._premises.__getitem__, some))
             self._supports[some] = Support([s for s, _ in found], [inputs for _, inputs in found])
-        return list(map(self._supports.__getitem__, premise_lists))
+        supports = list(map(self._supports.__getitem__, positions))
+        return list(map(supports.__getitem__, order))
 
     def _evaluate_premise(self, premise: Premise) -> tuple[PremiseState, Inputs]:
         with self._tx.tracking() as inputs:
@@ -189,12 +204,9 @@ class Evaluator:
         pending = {evaluation.key: evaluation for evaluation in undecided}
         while pending:
             key, evaluation = pending.popitem()  # the last is the furthest upstream
-            support = evaluation.support
-            status = (self._completed(support) if support.upstream else support).status
-            if status == "reopened" or (status == "valid" and not evaluation.unsure):
-                evaluation.status = status
-                if key in dependants:
-                    pending |= {e.key: e for e in dependants[key] if e.status == "inspect"}
+            _decide(evaluation, self._completed(evaluation.support))
+            if evaluation.status != "inspect" and key in dependants:
+                pending |= {e.key: e for e in dependants[key] if e.status == "inspect"}
 
     def _completed(self, support: Support) -> Support:
         """Return a support that takes in the statuses of the connections upstream."""
@@ -208,6 +220,12 @@ class Evaluator:
         if evaluation := self.evaluations.get(key):
             return evaluation.status
         return self._known.get(key, "inspect")  # or else it lies beyond the limit
+
+
+def _decide(evaluation: Evaluation, support: Support) -> None:
+    """Give a connection the status of its premises, but never `valid` if it may be erased."""
+    if support.status == "reopened" or not evaluation.unsure:
+        evaluation.status = support.status
 
 
 def trace_nearby(tx: Transaction, editions: list[Version]) -> Loading[Lineage]:

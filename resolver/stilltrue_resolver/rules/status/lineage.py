@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from ...state import losing_copies, row_names, timelines
 from ...state.rows import Timeline, Tombstone, Version
@@ -16,7 +18,7 @@ from .erased import erases_over, is_erased, is_id_erased, may_erase_losers
 _SOME_ERASE = Tombstone(True, NEVER)
 
 
-class Pin(NamedTuple):
+class Pin(Struct, frozen=True, gc=False):
     """What a premise names, as far as erasure is concerned.
 
     An erase that reaches an `exact` pin erases every edition with that premise. One that reaches

@@ -1,13 +1,13 @@
 """Decides whether one premise holds, is broken or is unproven."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from ...messages.schemas import Status
 from ...state import row_names, timelines
 from ...state.rows import Premise, Version
-from ...state.transaction import Transaction
+from ...state.transaction import Loading, Transaction
 from ...values import raw_json, times
 from ...values.ids import Key
 from ...values.times import Instant
@@ -35,12 +35,36 @@ class PremiseState(Struct, frozen=True, gc=False):
         return entry
 
 
-class _CurrentVersions(NamedTuple):
+class _CurrentVersions(Struct, gc=False):
     """What premises need to know of a fact's current versions."""
 
     highest: tuple[Key, Version] | None  # the one with the highest id
     entries: set[tuple[Instant, Key]]
     statements: set[tuple[bytes | None, bytes | None]]
+
+
+def load(tx: Transaction, premises: list[Premise]) -> Loading[None]:
+    """Load the rows that these premises usually need, so that each is evaluated only once."""
+    targets = [(premise.target, premise.pin) for premise in premises]
+    tx.prefetch([name for name, _ in targets])
+    if shared := [name for name, _ in targets if name[:1] in row_names.SOURCES]:
+        tx.shared.prefetch([row_names.TENANT, *shared])
+    yield
+    pins = [(name, pin) for name, pin in targets if isinstance(pin, int)]
+    stored = yield from tx.load_each([name for name, _ in pins], tx.timeline)
+    pinned_facts = []
+    for (name, pin), timeline in zip(pins, stored, strict=True):
+        for latest in timeline.latest[:1]:
+            if pin < latest.instant:
+                tx.prefetch([row_names.version(name, pin)])
+            if latest.fact:
+                pinned_facts.append((latest.fact, pin))
+    if pinned_facts:
+        tx.prefetch([fact for fact, _ in pinned_facts])
+        yield
+        for name, pin in pinned_facts:
+            if (fact := tx.fact(name)).recent and pin < fact.recent[-1][0]:
+                tx.prefetch([fact.newest])
 
 
 def evaluate(tx: Transaction, premise: Premise) -> PremiseState:

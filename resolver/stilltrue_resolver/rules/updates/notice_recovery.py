@@ -15,6 +15,7 @@ from ...state.transaction import Loading, Transaction
 from ...values.ids import Key
 from ...values.times import NEVER
 from . import notices
+from .notice_messages import notice_id
 from .notices import RECOVERED
 
 
@@ -49,12 +50,16 @@ def read(key: bytes | None, value: bytes | None) -> Sent | None:
         return None
 
 
+def first_rows(sent: list[Sent]) -> set[bytes]:
+    """Return the rows that `recover` reads."""
+    return {row_names.last_notice(notice.key) for notice in sent}
+
+
 def recover(tx: Transaction, sent: list[Sent]) -> Loading[None]:
     """Store those of these notices that Redis has lost, and re-evaluate their connections."""
-    tx.prefetch(row_names.last_notice(notice.key) for notice in sent)
     yield
-    recovered = dict.fromkeys(notice.key for notice in sent if _recover_one(tx, notice))
-    tx.enqueue_reevaluations([(key, NEVER) for key in recovered])
+    if recovered := {notice.key: NEVER for notice in sent if _recover_one(tx, notice)}:
+        tx.enqueue_reevaluations(list(recovered.items()))
 
 
 def _recover_one(tx: Transaction, notice: Sent) -> bool:
@@ -63,7 +68,7 @@ def _recover_one(tx: Transaction, notice: Sent) -> bool:
         return False
     fingerprint = RECOVERED + notice.notice_id.encode()
     if notice.sequence == last.sequence:
-        last_id = notices.notice_id(notice.message_key, last.sequence, last.fingerprint)
+        last_id = notice_id(notice.message_key, last.sequence, last.fingerprint)
         if notice.notice_id == last_id or fingerprint == last.fingerprint:
             return False
         fingerprint = RECOVERED  # two notices share a sequence, so a further one must follow

@@ -11,37 +11,37 @@ may be out of date, so it can show that no notice is due, but a notice never res
 from collections.abc import Container, Iterable
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, NamedTuple, cast
+from typing import cast
 
 import msgspec
-from msgspec import Raw
 
 from ...messages import results
 from ...messages.schemas import Status
 from ...state import row_names, timelines
-from ...state.jobs import CLAIM, REASSESSMENTS, Deadline, Outgoing, Send
+from ...state.jobs import CLAIM, Deadline, Notice, Notify
 from ...state.rows import LastNotice
 from ...state.transaction import IndexRange, Loading, Transaction
-from ...values import raw_json
 from ...values.batches import batched
 from ...values.ids import Key, digest
 from ...values.times import FOREVER, NEVER, Instant
 from ..status.connections import DEEP, Evaluation, Evaluator, KnownStatuses, Support, trace_nearby
 from . import erasure
+from .notice_messages import notice_id
 
 # Starts the fingerprint of a notice that was recovered from its topic. These bytes are stored.
 RECOVERED = b"adopted notice "
 STEP = 100  # connections evaluated between two chances for requests to be served
 _DOWNSTREAM = 8  # dependants followed for each connection that was read upstream
+_FEW = 8  # connections, for which a row each costs less than a page of the index
 _OPEN = ("valid", "inspect", "reopened")  # the statuses that depend on premises
 _ANY_WATCHER_OF_A_CONNECTION = IndexRange(row_names.NOTICE_WATCHERS, row_names.END, 1, True)
-_SMALL = 100_000  # bytes of premises, which no notice needs to trim
+_NOTHING = frozenset[bytes](), frozenset[bytes]()
 
 _decode_last_notice = msgspec.msgpack.Decoder(LastNotice).decode
 _once_for_a_support = lru_cache(maxsize=8)  # the connections of a fan-out often share one
 
 
-def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Loading[Send | None]:
+def reevaluate(tx: Transaction, editions: list[tuple[Key, Instant]]) -> Loading[Notify | None]:
     """Re-evaluate connections, and return the job that has their notices, for the caller to run.
 
     An instant other than NEVER names an edition that has just arrived.
@@ -49,13 +49,11 @@ def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Load
     What lies upstream is brought up to date in the same commit. Otherwise a connection could be
     reopened through one whose own notice is skipped, and never hear that this was undone.
     """
-    editions = list(editions)
     evaluator, notifier = Evaluator(tx), _Notifier(tx)
-    roots = dict.fromkeys(key for key, _ in editions)
-    tx.prefetch([row_names.CONNECTION + key.encode() for key in roots])
+    roots = dict(editions)
+    tx.prefetch([row_names.TENANT, *[row_names.CONNECTION + key.encode() for key in roots]])
     yield from notifier.load(roots)
-    leaves = dict.fromkeys(filter(notifier.is_leaf, roots))
-    pending = [key for key in roots if key not in leaves]
+    leaves, pending = notifier.split_off_leaves(roots)
     followed = 0
     while pending:
         keys, pending = pending[:STEP], pending[STEP:]
@@ -67,17 +65,18 @@ def reevaluate(tx: Transaction, editions: Iterable[tuple[Key, Instant]]) -> Load
         pending += dependants
         followed += len(dependants)
     # These go last, since all that the loop above evaluates must be exact.
-    steps = yield from _in_steps(evaluator, list(leaves), partial(_stored_statuses, tx, roots))
+    steps = yield from _in_steps(evaluator, leaves, partial(_stored_statuses, tx, roots))
     if not evaluator.is_exact and (yield from notifier.is_any_due(list(chain(*steps)))):
-        steps = yield from _in_steps(Evaluator(tx), list(leaves), None)
+        steps = yield from _in_steps(Evaluator(tx), leaves, None)
     for evaluations in steps:
         yield from notifier.update(evaluations)
     if arrivals := [edition for edition in editions if edition[1] != NEVER]:
         yield from _erase_late_arrivals(tx, arrivals)
     if not notifier.notices:
         return None
-    tx.enqueue(send := Send(tx.tenant, notifier.notices), tx.now + CLAIM)  # claimed by the caller
-    return send
+    job = Notify(tx.tenant, notifier.notices, list(notifier.premises))
+    tx.enqueue(job, tx.now + CLAIM)  # claimed by the caller
+    return job
 
 
 def last_notice(tx: Transaction, key: Key) -> LastNotice:
@@ -92,23 +91,12 @@ def fingerprint(evaluation: Evaluation) -> bytes:
     return evaluation.status.encode() if evaluation.status in ("expired", "erased") else b""
 
 
-def notice_id(message_key: bytes, sequence: int, fingerprint: bytes) -> str:
-    """Return a notice's id. It is the same each time that the notice is sent."""
-    return digest(message_key + sequence.to_bytes(8) + fingerprint).hex()
-
-
-class _Watched(NamedTuple):
-    """All that can change a status, apart from its connection's own row."""
-
-    rows: frozenset[bytes] = frozenset()
-    shared_rows: frozenset[bytes] = frozenset()
-
-
 class _Notifier:
     """Stores one transaction's evaluations, and collects the notices that are due."""
 
     def __init__(self, tx: Transaction) -> None:
-        self.notices: list[Outgoing] = []
+        self.notices: list[Notice] = []
+        self.premises: dict[bytes, int] = {}  # of the notices, encoded, each with its position
         self._tx = tx
         self._names: dict[Key, bytes] = {}  # of the rows of the last notices
         self._last: dict[Key, LastNotice] = {}
@@ -124,22 +112,30 @@ class _Notifier:
         """Read the last notices of these connections, and whether anything watches them."""
         if not (names := self.prefetch(keys)):
             return
-        tx = self._tx
-        # In most tenants no connection rests on another, so there are no counts to read.
-        if (yield from tx.load(lambda: tx.page(_ANY_WATCHER_OF_A_CONNECTION))):
+        tx, counts = self._tx, {}
+        # In most tenants no connection rests on another, which spares reading many counts.
+        if len(names) < _FEW or (
+            yield from tx.load(partial(tx.page, _ANY_WATCHER_OF_A_CONNECTION))
+        ):
             counts = {key: row_names.watcher_count(name) for key, name in names.items()}
             tx.prefetch(counts.values())
-            yield
-            self._with_watchers.update(key for key in counts if tx.exists(counts[key]))
         yield
+        for key, count in counts.items():
+            if tx.exists(count):
+                self._with_watchers.add(key)
         self._names |= names
-        self._last |= {
-            k: tx.row(name, _decode_last_notice, LastNotice) for k, name in names.items()
-        }
+        for key, name in names.items():
+            self._last[key] = tx.row(name, _decode_last_notice, LastNotice)
 
-    def is_leaf(self, key: Key) -> bool:
-        """Return whether nothing watches a connection, and no distant erase is known of."""
-        return key not in self._with_watchers and self._last[key].status != "erased"
+    def split_off_leaves(self, keys: Iterable[Key]) -> tuple[list[Key], list[Key]]:
+        """Return those that nothing watches and that were not last found erased, and the rest."""
+        leaves, others = [], []
+        for key in keys:
+            if key in self._with_watchers or self._last[key].status == "erased":
+                others.append(key)
+            else:
+                leaves.append(key)
+        return leaves, others
 
     def is_any_due(self, evaluations: list[Evaluation]) -> Loading[bool]:
         """Return whether `update` might make a notice."""
@@ -148,16 +144,18 @@ class _Notifier:
 
     def update(self, evaluations: list[Evaluation]) -> Loading[list[Key]]:
         """Store evaluations, and return the connections whose watchers must follow."""
-        yield from self.load([evaluation.key for evaluation in evaluations])
-        yield
-        tenant, changed = self._tx.tenant, []
+        if new := [e.key for e in evaluations if e.key not in self._last]:
+            yield from self.load(new)
+        if len(evaluations) >= _FEW:
+            yield
+        changed = []
         for evaluation in evaluations:
             before = self._last[key := evaluation.key]
             after = self._last[key] = self._next(evaluation, before)
             if after != before:
                 self._store(key, before, after)
                 if after.sequence != before.sequence:
-                    self.notices.append(_notice(tenant, evaluation, after))
+                    self._add_notice(evaluation, after)
                 if key in self._with_watchers and (
                     after.sequence != before.sequence or after.status != before.status
                 ):
@@ -168,13 +166,23 @@ class _Notifier:
         """Return the row for an evaluation. Its sequence is one higher if a notice is due."""
         tx, status, now = self._tx, evaluation.status, fingerprint(evaluation)
         is_due = now != before.fingerprint
-        if before.fingerprint.startswith(RECOVERED):  # which shows its own only through its id
+        if is_due and before.fingerprint.startswith(RECOVERED):  # which has only its id to compare
             id = notice_id(results.normal_key(tx.tenant, evaluation.key), before.sequence, now)
             is_due = before.fingerprint != RECOVERED + id.encode()
-        rows, shared_rows = _watched(evaluation.support) if status in _OPEN else _Watched()
+        rows, shared_rows = _watched(evaluation.support) if status in _OPEN else _NOTHING
         deadline, is_deep = _next_deadline(tx, evaluation, before), evaluation.depth >= DEEP
         return LastNotice(
             before.sequence + is_due, now, rows, shared_rows, deadline, status, is_deep
+        )
+
+    def _add_notice(self, evaluation: Evaluation, last: LastNotice) -> None:
+        premises = self.premises.setdefault(_encoded(evaluation.support), len(self.premises))
+        edition = evaluation.edition
+        alias, owner = (edition.alias, edition.owner) if edition else (None, None)
+        self.notices.append(
+            Notice(
+                evaluation.key, last.sequence, last.fingerprint, last.status, premises, alias, owner
+            )
         )
 
     def _store(self, key: Key, before: LastNotice, after: LastNotice) -> None:
@@ -232,21 +240,25 @@ def _broken(support: Support) -> bytes:
 
 
 @_once_for_a_support
-def _watched(support: Support) -> _Watched:
-    premises = (state.premise for state in support.states)
-    upstream = frozenset(row_names.last_notice(p.key) for p in premises if p.kind == "connection")
-    rows = upstream.union(*[inputs.rows for inputs in support.inputs])
-    shared_rows = frozenset[bytes]().union(*[inputs.shared_rows for inputs in support.inputs])
+def _watched(support: Support) -> tuple[frozenset[bytes], frozenset[bytes]]:
+    """Return all the rows that can change a status: the tenant's, and those of tenant `*`."""
+    rows: set[bytes] = set()
+    shared_rows: set[bytes] = set()
+    for state, inputs in zip(support.states, support.inputs, strict=True):
+        if state.premise.kind == "connection":
+            rows.add(row_names.last_notice(state.premise.key))
+        rows.update(inputs.rows)
+        shared_rows |= inputs.shared_rows
     # An erase of the tenant needs no watching, since redaction writes each row that it covers.
-    return _Watched(rows - {row_names.TENANT}, shared_rows - {row_names.TENANT})
+    rows.discard(row_names.TENANT)
+    shared_rows.discard(row_names.TENANT)
+    return frozenset(rows), frozenset(shared_rows)
 
 
 @_once_for_a_support
-def _premise_lists(support: Support) -> dict[str, Any]:
-    """Return a notice's lists of premises. Small ones are already encoded."""
-    lists = support.sorted_premises()
-    encoded = {name: Raw(raw_json.encode(premises)) for name, premises in lists.items()}
-    return encoded if sum(map(len, encoded.values())) < _SMALL else lists
+def _encoded(support: Support) -> bytes:
+    """Return a notice's lists of premises, cut short if they would not fit a message."""
+    return results.trimmed(support.sorted_premises())
 
 
 def _next_deadline(tx: Transaction, evaluation: Evaluation, before: LastNotice) -> Instant:
@@ -260,22 +272,6 @@ def _next_deadline(tx: Transaction, evaluation: Evaluation, before: LastNotice) 
         if tx.now < deadline < first:
             first = deadline
     return first if first < FOREVER else NEVER
-
-
-def _notice(tenant: Key, evaluation: Evaluation, last: LastNotice) -> Outgoing:
-    owner, key = (
-        evaluation.edition and evaluation.edition.owner,
-        results.normal_key(tenant, evaluation.key),
-    )
-    notice = {
-        "notice_id": notice_id(key, last.sequence, last.fingerprint),
-        "sequence": last.sequence,
-        "status": evaluation.status,
-        "tenant": tenant if owner is None else owner,
-        "connection_id": evaluation.id,
-        **_premise_lists(evaluation.support),
-    }
-    return Outgoing(REASSESSMENTS, key, results.trimmed(notice))
 
 
 def _dependants(tx: Transaction, keys: list[Key], room: int) -> Loading[list[Key]]:

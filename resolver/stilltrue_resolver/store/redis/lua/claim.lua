@@ -30,7 +30,7 @@ end
 local function lane_of(job)
   if job:sub(1, 1) == "s" then return lane_number(job:sub(2, job:find("\254", 2, true) - 1)) end
   local _, tag, tenant = cmsgpack.unpack_limit(job, 2, 1)
-  return lane_number(tenant, tag == "Erasure" or tag == "Send")
+  return lane_number(tenant, tag == "Erasure" or tag == "Send" or tag == "Notify")
 end
 
 -- Moves jobs that are due into their lanes, and counts the claims that have run out.
