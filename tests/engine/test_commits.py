@@ -213,7 +213,7 @@ async def test_a_group_expects_the_rows_that_it_saw_not_those_read_for_its_neigh
     transactor = rig.engine.transactor
     transactor._contended_until["t"] = times.FOREVER  # so that the two are groups of their own
     singly = lambda batch, _: [[write] for write in batch]  # noqa: E731
-    await transactor.run(apply, work, RewindGuard(), singly, first_rows=first_rows)
+    await transactor.run_parts(apply, [work], RewindGuard(), singly, first_rows=first_rows)
     versions = (await rig.ask({"op": "history", "fact_id": "f"}))["versions"]
     assert [version["id"] for version in versions] == ["mine", "theirs"]
 

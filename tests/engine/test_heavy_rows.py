@@ -11,7 +11,8 @@ from stilltrue_resolver.engine import JobRunner
 from stilltrue_resolver.engine.jobs import erasures
 from stilltrue_resolver.rules.queries import check
 from stilltrue_resolver.rules.status import premises, tombstones
-from stilltrue_resolver.state.rows import Retraction, decode_timeline
+from stilltrue_resolver.state.encoding import decode_timeline
+from stilltrue_resolver.state.rows import Retraction
 from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.store.protocol import shard_of
 from stilltrue_resolver.values import times

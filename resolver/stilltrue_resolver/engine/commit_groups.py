@@ -2,17 +2,13 @@
 
 from typing import Any
 
-from msgspec.msgpack import Encoder
-
 from ..clock import ceil_ms, floor_ms
 from ..state import jobs, large_texts
-from ..state.row_names import RECORD, REVISION
+from ..state.encoding import encode
+from ..state.row_names import RECORD_LETTER, REVISION
 from ..state.rows import Timeline
 from ..state.transaction import Transaction
 from ..store.protocol import Edit, Group
-
-_encode = Encoder().encode
-_RECORD_LETTER = RECORD[0]
 
 
 def changes_anything(tx: Transaction) -> bool:
@@ -47,10 +43,10 @@ def _edit(tx: Transaction, contended: bool, revision: bytes) -> Edit:
         expected = {REVISION: stored.get(REVISION)}
     write: dict[bytes, Any] = {}
     for name, row in written.items():
-        write[name] = encoded = None if row is None else _encode(row)
-        is_record = type(row) is Timeline and name[0] == _RECORD_LETTER
+        write[name] = encoded = None if row is None else encode(name, row)
+        is_record = name[0] == RECORD_LETTER and type(row) is Timeline
         if is_record and encoded and (row.has_text_row or len(encoded) > large_texts.LARGE):
-            write |= large_texts.split(name, row, len(encoded))
+            write |= large_texts.rows_for(name, row, encoded)
     edit = Edit(tx.tenant, expected, write)
     if None in write.values():
         edit.remove = [name for name, encoded in write.items() if encoded is None]

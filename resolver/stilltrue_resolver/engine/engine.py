@@ -1,10 +1,7 @@
 """Applies writes and answers requests."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from math import ceil
-from operator import ior
 
 from ..clock import Clock, wall_clock
 from ..concurrency import gather_all
@@ -12,28 +9,24 @@ from ..errors import Unusable
 from ..messages import results
 from ..messages.parser import Parser
 from ..messages.requests import Request
-from ..messages.writes import Put, Write
+from ..messages.writes import Write
 from ..rules.queries import dispatch
 from ..rules.updates import writes
 from ..state.jobs import Outgoing
 from ..state.transaction import Loading, Transaction
 from ..store import budget
 from ..store.protocol import SHARDS, Offsets, Store, shard_of
-from ..values.ids import EVERY_TENANT
-from . import loader
+from . import loader, write_batches
 from .fence import Fence, Move
 from .listing import Lister
-from .loader import Answer, ShardTenant, Task
+from .loader import Answer, Task
 from .matching import EmbeddingModel, Matcher
 from .rewind import RewindGuard
-from .transactor import Transactor, Work
+from .transactor import Transactor
 
 FORMAT = "2"  # of what is stored
 READABLE_FORMATS = ("1", FORMAT)  # format 2 only adds fields, so no row needs rewriting
 
-_WRITES_PER_GROUP = 16  # for a tenant that workers contend for
-_WRITES_PER_PART = 1_000  # enough to be worth round trips of their own
-_MAX_PARTS = 4
 _REQUEST_BYTES = 128_000_000  # that one request may read; decoding them takes as much again
 
 
@@ -83,11 +76,11 @@ class Engine:
         """
         guard = guard or RewindGuard()
         guard.reset()
-        parts, commits = _divide_by_shard(batch), []
-        for shards, work in parts:
+        run, commits = self.transactor.run_parts, []
+        for shards, parts in write_batches.divide(batch):
             move = Move(fence, positions, shards) if fence and positions else None
-            run = self.transactor.run
-            commits.append(run(writes.apply, work, guard, _split_by_fact, move, writes.first_rows))
+            split = write_batches.split_by_fact
+            commits.append(run(writes.apply, parts, guard, split, move, writes.first_rows))
         covered_puts = await gather_all(commits)
         if fence and positions:
             for offsets in self.offsets:
@@ -152,34 +145,3 @@ class Engine:
         by_shard = await self.store.read({shard: [] for shard in shards}, offsets=True)
         for shard, result in by_shard.items():
             self.offsets[shard] = result.offsets
-
-
-def _divide_by_shard(batch: Iterable[Write]) -> list[tuple[list[int], Work[Write]]]:
-    """Divide a batch into parts, so that Redis works on one while Python decides the next.
-
-    Each part comes with its shards. The parts share out all shards, also those without a write.
-    """
-    by_tenant: dict[str, list[Write]] = defaultdict(list)
-    for write in batch:
-        by_tenant[write.tenant].append(write)
-    by_shard: list[dict[ShardTenant, list[Write]]] = [{} for _ in range(SHARDS)]
-    for tenant, items in by_tenant.items():
-        for shard in range(SHARDS) if tenant == EVERY_TENANT else [shard_of(tenant)]:
-            by_shard[shard][shard, tenant] = items
-    count = min(_MAX_PARTS, 1 + sum(map(len, by_tenant.values())) // _WRITES_PER_PART)
-    busiest_first = sorted(range(SHARDS), key=lambda shard: -len(by_shard[shard]))
-    parts = [busiest_first[first::count] for first in range(count)]
-    return [(shards, reduce(ior, map(by_shard.__getitem__, shards))) for shards in parts]
-
-
-def _split_by_fact(batch: list[Write], clashes: int) -> list[list[Write]]:
-    """Split a tenant's writes into small groups that each keep a fact's writes together.
-
-    Groups that keep clashing probably clash with each other, so they become one again.
-    """
-    count = 1 + len(batch) // _WRITES_PER_GROUP if clashes < 3 else 1
-    groups: dict[int, list[Write]] = defaultdict(list)
-    for write in batch:
-        row = (isinstance(write, Put) and write.version.fact) or write.name
-        groups[hash(row) % count].append(write)
-    return list(groups.values())

@@ -108,12 +108,15 @@ async def run(
     queue = sorted(tasks, key=attrgetter("shard"))[::-1]  # so that a round trip reads few shards
     follow = follow and len(queue) <= _MAX_FOLLOWING_TASKS
     interval = _PAUSE_EVERY if pause else _YIELD_EVERY
+    pause_at = monotonic() + interval
     running: list[Task[Any]] = []
     while True:
         waiting: list[Task[Any]] = []
         for task in _start_some(queue, shared):
             (waiting if task.snapshot.wanted_rows else running).append(task)
-        now, pause_at = clock(), monotonic() + interval
+        now = clock()
+        if not pause:  # the event loop has just run
+            pause_at = monotonic() + interval
         for task in running:
             while True:
                 has_ended = _step(task, now)

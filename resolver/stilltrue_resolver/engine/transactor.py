@@ -56,24 +56,31 @@ class Transactor:
         self._contended_until: dict[str, Instant] = {}
 
     async def run(
+        self, rule: Rule[T], work: Work[T], guard: RewindGuard, split: Split[T] | None = None
+    ) -> list[Any]:
+        """Run a rule on each tenant's items until all is committed. Return its results, if any.
+
+        After a clash, `split` divides a tenant's items into lists that commit independently.
+        """
+        return await self.run_parts(rule, [work], guard, split)
+
+    async def run_parts(
         self,
         rule: Rule[T],
-        work: Work[T],
+        parts: list[Work[T]],
         guard: RewindGuard,
         split: Split[T] | None = None,
         move: Move | None = None,
         first_rows: Callable[[list[T]], set[bytes]] | None = None,
     ) -> list[Any]:
-        """Run a rule on each tenant's items until all is committed. Return its results, if any.
+        """Do as `run` for one part after another. One that reads too many bytes is divided again.
 
-        After a clash, `split` divides a tenant's items into lists that commit independently.
-        `move` advances a shard's offsets in the commit that completes the shard's work.
-        Work that reads too many bytes is done in parts, one after another.
+        `move` advances a shard's offsets in the commit that completes the last part.
         """
         results: list[Any] = []
         async with move or nullcontext():
-            attempt = 0
-            later: list[Work[T]] = []  # the parts still to do, the next one last
+            work: Work[T] = {}
+            attempt, later = 0, parts[::-1]  # the parts still to do, the next one last
             while work or later or (move and move.shards):
                 if not work and later:
                     work, attempt = later.pop(), 0
@@ -94,8 +101,8 @@ class Transactor:
                     if size == 1:  # only the caller can make this smaller
                         raise
                     part_size = ceil(size / budget.PARTS)  # the later parts are probably alike
-                    parts = (_parts(w, part_size, bool(split)) for w in (work, *reversed(later)))
-                    work, later = {}, list(chain(*parts))[::-1]
+                    smaller = (_parts(w, part_size, bool(split)) for w in (work, *reversed(later)))
+                    work, later = {}, list(chain(*smaller))[::-1]
                     continue
                 work = await self._commit(decided, guard, None if later else move, results)
                 if work and not attempt:

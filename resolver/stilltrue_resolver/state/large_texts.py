@@ -7,7 +7,7 @@ other rule gets the two joined, and never sees the difference.
 from msgspec.msgpack import Decoder, encode
 from msgspec.structs import replace
 
-from . import row_names
+from . import encoding, row_names
 from .rows import Timeline
 
 LARGE = 64_000  # bytes of a record's row
@@ -23,13 +23,14 @@ def joined(head: Timeline, text_row: bytes) -> Timeline:
     return replace(head, latest=tuple(replace(copy, body=text) for copy, text in texts))
 
 
-def split(name: bytes, record: Timeline, size: int) -> dict[bytes, bytes | None]:
-    """Return the rows for a record that is large, or was. `size` is that of its whole row."""
+def rows_for(name: bytes, record: Timeline, whole: bytes) -> dict[bytes, bytes | None]:
+    """Return the rows for a record that is large, or was. `whole` is its row with the texts."""
     texts = [copy.body for copy in record.latest]
     if _ELSEWHERE in texts:  # only its head was read
         return {}
-    if size <= LARGE:
-        return {name: encode(replace(record, has_text_row=False)), row_names.text(name): None}
+    if len(whole) <= LARGE:
+        whole = encoding.encode(name, replace(record, has_text_row=False))
+        return {name: whole, row_names.text(name): None}
     latest = tuple(replace(copy, body=copy.body and _ELSEWHERE) for copy in record.latest)
     head = replace(record, latest=latest, has_text_row=True)
-    return {name: encode(head), row_names.text(name): encode(texts)}
+    return {name: encoding.encode(name, head), row_names.text(name): encode(texts)}

@@ -17,6 +17,7 @@ VERSION = b"v"
 LOSING_COPIES = b"z"
 EPISODE = b"E"
 QUESTION = b"Q"
+RECORD_LETTER, FACT_LETTER, VERSION_LETTER = RECORD + FACT + VERSION  # to compare with `name[0]`
 LETTERS = {
     "record": RECORD,
     "connection": CONNECTION,

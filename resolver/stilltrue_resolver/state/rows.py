@@ -6,14 +6,13 @@ Each is a MessagePack array, so fields must keep their order. A new field goes l
 from typing import Any
 
 from msgspec import Struct
-from msgspec.msgpack import Decoder
 
 from ..values.ids import Key, normalize
 from ..values.times import FOREVER, NEVER, Instant
 from . import row_names
 
 
-class Premise(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Premise(Struct, frozen=True, array_like=True, gc=False):
     """Something that a connection or a chunk was drawn from."""
 
     kind: str
@@ -43,7 +42,7 @@ class Premise(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
-class Version(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Version(Struct, frozen=True, array_like=True, gc=False):
     """One message at one instant: a record's version, or a connection's or source's edition."""
 
     instant: Instant
@@ -73,7 +72,7 @@ class Version(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
         return key if self.alias is None else self.alias
 
 
-class Retraction(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Retraction(Struct, frozen=True, array_like=True, gc=False):
     """Says that some versions of a record were never true."""
 
     at: Instant
@@ -99,7 +98,7 @@ class RetractionSummary(Struct, array_like=True, gc=False):
     writes: int = 0  # counts writes to them, so that each changes the record's row too
 
 
-class Tombstone(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Tombstone(Struct, frozen=True, array_like=True, gc=False):
     """A delete or an erase."""
 
     erases: bool
@@ -110,7 +109,7 @@ class Tombstone(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     request: bytes = b""  # a hash of its `request_id`, which tells it from another of that date
 
 
-class Timeline(Struct, array_like=True, omit_defaults=True, gc=False):
+class Timeline(Struct, array_like=True, gc=False):
     """A record, connection or source. Its latest instant is in this row; each other has its own."""
 
     latest: tuple[Version, ...] = ()  # the winning copy, then those that conflict with it and fit
@@ -168,8 +167,3 @@ class LastNotice(Struct, frozen=True, array_like=True, gc=False):
     deadline: Instant = NEVER
     status: str = "unknown"
     is_deep: bool = False
-
-
-decode_timeline = Decoder(Timeline).decode
-decode_fact = Decoder(Fact).decode
-EMPTY = b"\x90"  # decodes as either, with every field at its default

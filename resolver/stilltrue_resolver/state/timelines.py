@@ -5,12 +5,12 @@ from itertools import islice
 from operator import attrgetter
 from zlib import crc32
 
-from msgspec.msgpack import Decoder
 from msgspec.structs import replace
 
 from ..values import raw_json
 from ..values.times import FOREVER, Instant
 from . import losing_copies, row_names
+from .encoding import decode_copies
 from .rows import Timeline, Version
 from .transaction import IndexRange, Transaction
 
@@ -21,7 +21,6 @@ _EARLIER = 6  # instants that a timeline's row lists, which spares most rewrites
 
 _rank = attrgetter("date", "sent", "position", "checksum")
 _arrival = attrgetter("sent", "position")
-_decode_copies = Decoder(Copies).decode
 
 
 def copies_at(tx: Transaction, name: bytes, timeline: Timeline, instant: Instant) -> Copies:
@@ -30,7 +29,7 @@ def copies_at(tx: Transaction, name: bytes, timeline: Timeline, instant: Instant
     if latest and latest[0].instant == instant:
         return latest
     if timeline.older and instant < latest[0].instant:
-        return tx.row(row_names.version(name, instant), _decode_copies, tuple)
+        return tx.row(row_names.version(name, instant), decode_copies, tuple)
     return ()
 
 

@@ -18,15 +18,15 @@ from msgspec import Struct, field
 from ..values.batches import batched
 from ..values.times import FOREVER, NEVER, Instant
 from . import large_texts, row_names
+from .encoding import decode_fact, decode_timeline
 from .jobs import Job, Reevaluate
-from .rows import EMPTY, Fact, Timeline, decode_fact, decode_timeline
+from .rows import Fact, Timeline
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 Loading: TypeAlias = Generator[None, None, T]  # a rule that yields whenever it needs rows loaded
 
-_FACT_LETTER = row_names.FACT[0]
 _FINISHED = object()
 _EDITIONS_IN_A_JOB = 100
 
@@ -157,7 +157,7 @@ class Transaction(Struct, eq=False):
             self._tracked.add(name)
         if row := self.read.get(name):
             return row
-        is_fact = name[0] == _FACT_LETTER
+        is_fact = name[0] == row_names.FACT_LETTER
         if stored := self.snapshot.rows.get(name):
             row = decode_fact(stored) if is_fact else decode_timeline(stored)
             if isinstance(row, Timeline) and row.has_text_row:
@@ -188,7 +188,7 @@ class Transaction(Struct, eq=False):
         stored, rows = self.snapshot.rows, self.read
         for name in names:
             if name and name not in rows:
-                rows[name] = decode_fact(stored[name] or EMPTY)
+                rows[name] = decode_fact(row) if (row := stored[name]) else Fact()
         return rows
 
     def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:

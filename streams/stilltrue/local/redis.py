@@ -4,7 +4,15 @@ from .cache import redis_program
 from .ports import HOST
 from .server import EmbeddedServer
 
-DEFAULTS = {"bind": HOST, "appendonly": "yes", "save": "", "maxmemory-policy": "noeviction"}
+DEFAULTS = {
+    "bind": HOST,
+    "appendonly": "yes",
+    "save": "",
+    "maxmemory-policy": "noeviction",
+    "hash-max-listpack-entries": "128",  # with the next, this packs a small tenant's rows together
+    "hash-max-listpack-value": "1024",
+    "rdbcompression": "no",  # halves the time that rewriting the log takes
+}
 
 
 class RedisServer(EmbeddedServer):

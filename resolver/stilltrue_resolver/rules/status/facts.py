@@ -55,6 +55,8 @@ def marked(fact: Fact, tenant: Timeline, as_of: Instant) -> list[Entry] | None:
 def is_current(tx: Transaction, key: Key, version: Version) -> bool:
     """Return whether one version is current, without reading those that are tied with it."""
     if fact := version.fact:
+        if (entries := marked(tx.fact(fact), tx.timeline(row_names.TENANT), FOREVER)) is not None:
+            return (version.instant, key) in entries
         later = takewhile(lambda entry: entry[0] > version.instant, fact_index.listed(tx, fact))
         leading = _leading(tx, fact, chain(later, [(version.instant, key)]), FOREVER)
         if all(other.instant != version.instant for _, other in leading):

@@ -19,7 +19,6 @@ from ..status import fact_index, tombstones
 from ..status.erased import is_erased
 from . import erasure, redaction
 
-_RECORD_LETTER, _FACT_LETTER = row_names.RECORD[0], row_names.FACT[0]
 _WRITES_PER_STEP = 100  # after which the engine may let other work run
 
 _instant = attrgetter("instant")
@@ -75,7 +74,7 @@ def _skip_deleted_texts(tx: Transaction, writes: Sequence[Write]) -> None:
     """Leave the large texts of the records that these writes only delete unread."""
     deleted = set()
     for write in writes:
-        if _is_delete(write) and write.name[0] == _RECORD_LETTER:
+        if _is_delete(write) and write.name[0] == row_names.RECORD_LETTER:
             deleted.add(write.name)
     if deleted:
         for name in deleted - {write.name for write in writes if not _is_delete(write)}:
@@ -88,7 +87,7 @@ def _is_delete(write: Write) -> bool:
 
 def _prefetch_further_row(tx: Transaction, write: Write) -> None:
     """Prefetch the row that a write's timeline leads to: an earlier instant, or its last fact."""
-    if isinstance(write, Note) or write.name[0] == _FACT_LETTER:
+    if isinstance(write, Note) or write.name[0] == row_names.FACT_LETTER:
         return
     if isinstance(write, TombstoneWrite) and write.op == "retract":
         retractions.prefetch(tx, write.name, write.only, write.instant)
@@ -105,7 +104,7 @@ def _prefetch_conflicts(tx: Transaction, writes: Sequence[Write]) -> list[Write]
     for (name, _), group in groupby(writes, attrgetter("name", "instant")):
         alike = list(group)
         puts = [write for write in alike if isinstance(write, Put)] if alike[2:] else []
-        if len(puts) == len(alike) and name[0] == _RECORD_LETTER:
+        if len(puts) == len(alike) and name[0] == row_names.RECORD_LETTER:
             timelines.prefetch_losers(tx, name, tx.timeline(name).latest)
             versions = timelines.prefetch_losers(tx, name, (put.version for put in puts))
             alike = [replace(put, version=v) for put, v in zip(puts, versions, strict=True)]
@@ -135,7 +134,7 @@ def _put(tx: Transaction, put: Put, follow_up: _FollowUp) -> None:
             tx.enqueue(Expire(tx.tenant, name, put.instant, tx.nonce()), version.expires_at)
     timelines.store(tx, name, timeline, copies)
 
-    if name[0] == _RECORD_LETTER:
+    if name[0] == row_names.RECORD_LETTER:
         fact_index.add_copies(tx, put.key, timeline, before, copies)
     elif name.startswith(row_names.CONNECTION):
         _index_edition(tx, put, before)
