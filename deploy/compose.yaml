@@ -27,7 +27,10 @@ services:
   redis:
     image: redis:8
     restart: unless-stopped
-    command: [redis-server, --appendonly, "yes", --save, "", --maxmemory-policy, noeviction]
+    command: >- # docs/how-to/production.md explains these
+      redis-server --appendonly yes --save "" --maxmemory-policy noeviction
+      --hash-max-listpack-entries 128 --hash-max-listpack-value 1024
+      --auto-aof-rewrite-min-size 1gb --rdbcompression no
     volumes:
       - redis:/data
 

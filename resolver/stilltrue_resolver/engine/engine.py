@@ -1,6 +1,7 @@
 """Applies writes and answers requests."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import ceil
 
 from ..clock import Clock, wall_clock
@@ -13,7 +14,6 @@ from ..messages.writes import Write
 from ..rules.queries import dispatch
 from ..rules.updates import writes
 from ..state.jobs import Outgoing
-from ..state.transaction import Loading, Transaction
 from ..store import budget
 from ..store.protocol import SHARDS, Offsets, Store, shard_of
 from . import loader, write_batches
@@ -126,22 +126,22 @@ class Engine:
 
     async def _answer_together(self, requests: Sequence[Request]) -> list[Answer]:
         answers = await self._lister.answer(requests)  # by position
+        rule = partial(dispatch.answer, self.parser)
         tasks = {
-            n: Task(shard_of(r.tenant), r.tenant, self._result, (r,), dispatch.first_rows)
+            n: Task(shard_of(r.tenant), r.tenant, rule, (r,), dispatch.first_rows)
             for n, r in enumerate(requests)
             if n not in answers
         }
-        await loader.run(self.store, self.clock, tasks.values(), offsets=True)
+        await loader.run(self.store, self.clock, tasks.values(), offsets=True, on_end=_spend_result)
         answers |= {position: (task.result, task.offsets) for position, task in tasks.items()}
         return [answers[position] for position in range(len(requests))]
-
-    def _result(self, tx: Transaction, request: Request) -> Loading[Outgoing]:
-        result = yield from dispatch.answer(self.parser, request, tx)
-        budget.spend(len(result.value))  # many results may each copy the same row
-        return result
 
     async def read_offsets(self, shards: Iterable[int]) -> None:
         """Refresh `offsets` for these shards from the store."""
         by_shard = await self.store.read({shard: [] for shard in shards}, offsets=True)
         for shard, result in by_shard.items():
             self.offsets[shard] = result.offsets
+
+
+def _spend_result(task: Task[Outgoing]) -> None:
+    budget.spend(len(task.result.value))  # many results may each copy the same row

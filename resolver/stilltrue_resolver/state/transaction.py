@@ -8,7 +8,7 @@ Rules use the methods of `Transaction`. Its attributes, apart from `now`, are fo
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -20,6 +20,7 @@ from ..values.times import FOREVER, NEVER, Instant
 from . import large_texts, row_names
 from .encoding import decode_fact, decode_timeline
 from .jobs import Job, Reevaluate
+from .row_names import FACT_LETTER
 from .rows import Fact, Timeline
 
 T = TypeVar("T")
@@ -155,23 +156,22 @@ class Transaction(Struct, eq=False):
     def _timeline_or_fact(self, name: bytes) -> Any:
         if self._tracked is not None:
             self._tracked.add(name)
-        if row := self.read.get(name):
+        if (row := self.read.get(name)) is not None:
             return row
-        is_fact = name[0] == row_names.FACT_LETTER
-        if stored := self.snapshot.rows.get(name):
-            row = decode_fact(stored) if is_fact else decode_timeline(stored)
-            if isinstance(row, Timeline) and row.has_text_row:
-                if (text_row := row_names.text(name)) not in self.snapshot.rows:
-                    self.needs.miss(self.snapshot.wanted_rows, text_row)
-                    return Timeline()
-                row = large_texts.joined(row, self.snapshot.rows[text_row] or b"")
-            self.read[name] = row
-            return row
-        row = Fact() if is_fact else Timeline()
-        if name in self.snapshot.rows:
-            self.read[name] = row
-        else:
+        rows = self.snapshot.rows
+        if name not in rows:
             self.needs.miss(self.snapshot.wanted_rows, name)
+            return Fact() if name[0] == FACT_LETTER else Timeline()
+        if not (stored := rows[name]):
+            row = Fact() if name[0] == FACT_LETTER else Timeline()
+        elif name[0] == FACT_LETTER:
+            row = decode_fact(stored)
+        elif (row := decode_timeline(stored)).has_text_row:
+            if (text_row := row_names.text(name)) not in rows:
+                self.needs.miss(self.snapshot.wanted_rows, text_row)
+                return Timeline()
+            row = large_texts.joined(row, rows[text_row] or b"")
+        self.read[name] = row
         return row
 
     # Each returns a row by its name.
@@ -182,14 +182,6 @@ class Transaction(Struct, eq=False):
         """Let a prefetched record be read without a large text, which the rule must not use."""
         if name not in self.read and (stored := self.snapshot.rows.get(name)):
             self.read[name] = decode_timeline(stored)
-
-    def facts(self, names: Iterable[bytes]) -> Mapping[bytes, Fact]:
-        """Return rows by name, among them these prefetched facts. It is quicker than `fact`."""
-        stored, rows = self.snapshot.rows, self.read
-        for name in names:
-            if name and name not in rows:
-                rows[name] = decode_fact(row) if (row := stored[name]) else Fact()
-        return rows
 
     def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:
         """Return a row that is neither a timeline nor a fact."""

@@ -11,7 +11,8 @@ DEFAULTS = {
     "maxmemory-policy": "noeviction",
     "hash-max-listpack-entries": "128",  # with the next, this packs a small tenant's rows together
     "hash-max-listpack-value": "1024",
-    "rdbcompression": "no",  # halves the time that rewriting the log takes
+    "auto-aof-rewrite-min-size": "1gb",  # a rewrite takes a whole core, so this makes them rare
+    "rdbcompression": "no",  # and this makes them shorter
 }
 
 

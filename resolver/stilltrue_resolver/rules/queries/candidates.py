@@ -14,47 +14,38 @@ from ...values.times import FOREVER, NEVER, UNDATED, Instant
 from ..status import fact_index, facts, sources
 from ..status.erased import is_id_erased, is_tenant_erased, text
 
-Best = dict[facts.Entry | None, Candidate]  # the best hit for each version
-
-
-def unlisted(tx: Transaction, hits: list[Candidate]) -> list[Candidate]:
-    """Return the hits that need `matched`. Most are listed in their fact's row, and do not."""
-    rows = tx.facts([hit.fact for hit in hits])
-    return [
-        hit
-        for hit in hits
-        if not hit.fact
-        or (hit.instant, hit.key) not in (fact := rows[hit.fact]).recent
-        or fact.disputed
-        or fact.last_valid_from_write
-    ]
+Best = dict[facts.Entry, Candidate]  # the best hit for each version
 
 
 def matched(tx: Transaction, hits: list[Candidate]) -> Loading[list[Candidate]]:
     """Return each hit with the instant and the fact of the version that it stands for."""
     for hit in hits:
         if hit.fact:
-            prefetch_version(tx, hit)
+            tx.prefetch(rows_of(hit))
         elif latest := tx.timeline(hit.name).latest:
             tx.prefetch([latest[0].fact or hit.name])
     yield
     return (yield from tx.load_each(hits, lambda hit: _matched(tx, hit)))
 
 
-def prefetch_version(tx: Transaction, hit: Candidate) -> None:
-    """Prefetch both rows that may hold a hit's version: its record's, and its instant's."""
+def rows_of(hit: Candidate) -> tuple[bytes, bytes]:
+    """Name both rows that may hold a hit's version: its record's, and its instant's."""
     name = hit.name
-    tx.prefetch([name, row_names.version(name, hit.instant)])
+    return name, row_names.version(name, hit.instant)
 
 
 def best(hits: list[Candidate]) -> Best:
-    """Return the best of the hits for each version: by score, and of equals the first."""
+    """Return the best of the hits for each version."""
     by_version: Best = {}
     for hit in hits:
-        other = by_version.setdefault((hit.instant, hit.key), hit)
-        if other is not hit and score_of(hit) > score_of(other):
-            by_version[hit.instant, hit.key] = hit
+        entry = hit.instant, hit.key
+        by_version[entry] = better(by_version.get(entry), hit)
     return by_version
+
+
+def better(earlier: Candidate | None, hit: Candidate) -> Candidate:
+    """Return the better of two hits for one version: by score, and of equals the earlier."""
+    return hit if earlier is None or score_of(hit) > score_of(earlier) else earlier
 
 
 def if_spared(tx: Transaction, request: RecallRequest, hit: Candidate) -> Candidate:

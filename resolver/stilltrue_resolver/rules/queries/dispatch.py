@@ -20,18 +20,19 @@ def first_rows(request: Request) -> set[bytes]:
     return recall.first_rows(request.body) if type(request.body) is RecallRequest else set()
 
 
-def answer(parser: Parser, request: Request, tx: Transaction) -> Loading[Outgoing]:
+def answer(parser: Parser, tx: Transaction, request: Request) -> Loading[Outgoing]:
     """Return the encoded result of a request, or its error."""
+    body = request.body
     try:
-        return results.ok(request.address, (yield from _result(parser, request, tx)))
+        if isinstance(body, RecallRequest):
+            return results.ok(request.address, (yield from recall.resolve(tx, body)))
+        return results.ok(request.address, (yield from _result(parser, body, tx)))
     except Refused as refusal:
         return results.error(request.address, refusal.code, str(refusal))
 
 
-def _result(parser: Parser, request: Request, tx: Transaction) -> Loading[object]:
-    match body := request.body:
-        case RecallRequest():
-            return (yield from recall.resolve(tx, body))
+def _result(parser: Parser, body: schemas.Options, tx: Transaction) -> Loading[object]:
+    match body:
         case schemas.RecallMessage():  # it has no resolver
             return {"memories": body.candidates}
         case schemas.CheckMessage(episode_ids=None):

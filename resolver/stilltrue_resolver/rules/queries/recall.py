@@ -11,12 +11,14 @@ from ...messages import results
 from ...messages.requests import Candidate, RecallRequest
 from ...messages.result_schemas import Recall
 from ...state import row_names
-from ...state.rows import Version
+from ...state.rows import Fact, Version
 from ...state.transaction import Loading, Transaction
 from ...values.times import Instant
 from ..status import facts, sources
 from . import candidates, recall_result
 from .recall_result import HitFact
+
+_NO_FACT = Fact()  # for a hit that has no fact value
 
 
 def first_rows(request: RecallRequest) -> set[bytes]:
@@ -27,13 +29,69 @@ def first_rows(request: RecallRequest) -> set[bytes]:
 def resolve(tx: Transaction, request: RecallRequest) -> Loading[Recall]:
     """Return one current version for each fact that was hit, and say why other hits are gone."""
     hits, result = request.hits, recall_result.empty(request)
+    hit_facts, unlisted = _by_fact(tx, hits, request.as_of)
+    if unlisted or request.has_chunks:
+        hits = yield from _as_versions(tx, request, unlisted, result)
+        hit_facts, _ = _by_fact(tx, hits, request.as_of)
+    if not request.by_table:
+        tx.prefetch(hit.name for hit in hits)
+        yield
+        hit_facts = list(_rank_among_themselves(tx, hits, request))
+
+    # Usually a hit has won, and comes back as it is. Only the other facts need further rows.
+    expands_ids = request.options.expand_ids
+    others, size = [fact for fact in hit_facts if not fact.memory or expands_ids], 0
+    for some in results.slices(others):
+        if results.is_full(size):  # give up before reading more
+            raise results.too_large()
+        tx.prefetch(_further_rows(some))
+        yield
+        if unranked := [fact for fact in some if not fact.is_ranked]:
+            yield from _rank_in_table(tx, unranked, request.as_of)
+        recall_result.replace_hits(tx, request, some, result)
+        if len(some) < len(others):
+            size += sum(len(fact.memory or b"") for fact in some)
+    recall_result.complete(tx, request, hit_facts, result)
+    return result
+
+
+def _by_fact(
+    tx: Transaction, hits: list[Candidate], as_of: Instant
+) -> tuple[list[HitFact], list[Candidate]]:
+    """Group hits by fact, in the order of each fact's first hit, and read the fact's marks.
+
+    Also return the hits that their fact's row does not prove to be stored versions of it.
+    """
+    tenant, unlisted = tx.timeline(row_names.TENANT), []
+    by_name: dict[bytes, HitFact] = {}
+    for hit in hits:
+        name = hit.fact or hit.name  # one with no fact is its own
+        if name in by_name:
+            (fact := by_name[name]).hits.append(hit)
+            row = fact.row
+        else:
+            row = tx.fact(name) if hit.fact else _NO_FACT
+            winner = facts.marked(row, tenant, as_of)
+            fact = by_name[name] = HitFact([hit], row, winner is not None, winner or None)
+        entry = hit.instant, hit.key
+        if entry == fact.winner:
+            fact.hit = best = candidates.better(fact.hit, hit)
+            fact.memory = best.raw
+        if entry not in row.recent or row.disputed or row.last_valid_from_write:
+            unlisted.append(hit)
+    return list(by_name.values()), unlisted
+
+
+def _as_versions(
+    tx: Transaction, request: RecallRequest, unlisted: list[Candidate], result: Recall
+) -> Loading[list[Candidate]]:
+    """Return the hits that compete, each with the instant and the fact of a version in `tx`."""
+    hits = request.hits.copy()
     lacking: list[Candidate] = []  # the hits whose versions the table does not hold
-    if unlisted := candidates.unlisted(tx, hits):
-        hits = hits.copy()
-        for hit in (yield from candidates.matched(tx, unlisted)):
-            hits[hit.position] = hit
-            if not hit.stored:
-                lacking.append(hit)
+    for hit in (yield from candidates.matched(tx, unlisted)):
+        hits[hit.position] = hit
+        if not hit.stored:
+            lacking.append(hit)
     if request.has_chunks:
         hits = yield from _withhold_stale_chunks(tx, hits, request.as_of, result)
         if tx.timeline(row_names.TENANT).erased:
@@ -42,79 +100,39 @@ def resolve(tx: Transaction, request: RecallRequest) -> Loading[Recall]:
     if lacking:
         result.untracked = candidates.untracked(tx, lacking)
         hits = candidates.count_as_puts(tx, hits, request.as_of)
-
-    best_hits = candidates.best(hits)
-    if request.by_table:
-        hit_facts = _marked_winners(tx, hits, best_hits, request.as_of)
-    else:
-        tx.prefetch(hit.name for hit in hits)
-        yield
-        hit_facts = list(_rank_among_themselves(tx, hits, best_hits, request))
-
-    # Usually a hit has won, and comes back as it is. Only the other facts need further rows.
-    expands_ids = request.options.expand_ids
-    others, size = [fact for fact in hit_facts if not fact.memory or expands_ids], 0
-    for some in results.slices(others):
-        if results.is_full(size):  # give up before reading more
-            raise results.too_large()
-        for fact in some:
-            _prefetch(tx, fact)
-        yield
-        if unranked := [fact for fact in some if fact.unranked]:
-            yield from _rank_in_table(tx, unranked, best_hits, request.as_of)
-        recall_result.replace_hits(tx, request, some, result)
-        if len(some) < len(others):
-            size += sum(len(fact.memory or b"") for fact in some)
-    recall_result.complete(tx, request, hit_facts, result)
-    return result
+    return hits
 
 
-def _marked_winners(
-    tx: Transaction, hits: list[Candidate], best_hits: candidates.Best, as_of: Instant
-) -> list[HitFact]:
-    """Group hits by fact, in the order of each fact's first hit, and read the fact's marks."""
-    tenant, rows = tx.timeline(row_names.TENANT), tx.facts([hit.fact for hit in hits])
-    by_name: dict[bytes, HitFact] = {}
-    for hit in hits:
-        name = hit.fact or hit.name  # one with no fact is its own
-        if name in by_name:
-            by_name[name].hits.append(hit)
-        elif hit.fact and (current := facts.marked(rows[name], tenant, as_of)) is not None:
-            winner = current[0] if current else None
-            best = best_hits.get(winner)
-            by_name[name] = HitFact([hit], winner, best, best.raw if best else None)
-        else:
-            by_name[name] = HitFact([hit], unranked=name)
-    return list(by_name.values())
+def _further_rows(hit_facts: list[HitFact]) -> list[bytes]:
+    """Return the record that has won each fact or probably will, or else those to be withheld."""
+    names = []
+    for fact in hit_facts:
+        if fact.version:
+            continue
+        if fact.winner:
+            names.append(name := fact.row.newest)
+            if not fact.row.link:
+                names.append(row_names.text(name))
+        elif fact.is_ranked:
+            names += [name for hit in fact.hits for name in candidates.rows_of(hit)]
+        elif fact.row.recent:
+            names.append(fact.row.newest)
+    return names
 
 
-def _prefetch(tx: Transaction, fact: HitFact) -> None:
-    """Prefetch the record that has won or probably will, or else those that must be withheld."""
-    if fact.winner:
-        name = row_names.RECORD + fact.winner[1].encode()
-        is_small = fact.version or tx.fact(fact.hits[0].fact).link
-        tx.prefetch([name] if is_small else [name, row_names.text(name)])
-    elif not fact.unranked:
-        for hit in fact.hits:
-            candidates.prefetch_version(tx, hit)
-    elif fact.hits[0].fact and (newest := tx.fact(fact.unranked).newest):
-        tx.prefetch([newest])
-
-
-def _rank_in_table(
-    tx: Transaction, hit_facts: list[HitFact], best_hits: candidates.Best, as_of: Instant
-) -> Loading[None]:
+def _rank_in_table(tx: Transaction, hit_facts: list[HitFact], as_of: Instant) -> Loading[None]:
     """Find each fact's winner: of its current versions, the best-scored, then the higher id."""
 
     def first_current(fact: HitFact) -> tuple[str, Version] | None:
-        return next(facts.current(tx, fact.unranked, as_of, _scored(fact.hits)), None)
+        name = fact.hits[0].fact or fact.hits[0].name
+        return next(facts.current(tx, name, as_of, _scored(fact.hits)), None)
 
     winners = yield from tx.load_each(hit_facts, first_current)
     for fact, winner in zip(hit_facts, winners, strict=True):
         if winner:
             key, fact.version = winner
             fact.winner = fact.version.instant, key
-            fact.hit = best_hits.get(fact.winner)
+            fact.hit = candidates.best(fact.hits).get(fact.winner)
 
 
 def _scored(hits: list[Candidate]) -> Iterator[facts.Entry]:
@@ -140,7 +158,7 @@ def _withhold_stale_chunks(
 
 
 def _rank_among_themselves(
-    tx: Transaction, hits: list[Candidate], best_hits: candidates.Best, request: RecallRequest
+    tx: Transaction, hits: list[Candidate], request: RecallRequest
 ) -> Iterator[HitFact]:
     """Under another fact key, only the versions that the hits stand for compete."""
 
@@ -151,6 +169,7 @@ def _rank_among_themselves(
         ranked = sorted(((hit.instant, hit) for hit in group), key=itemgetter(0), reverse=True)
         return facts.unoutranked(tx, ranked, find, request.as_of)
 
+    best_hits = candidates.best(hits)
     by_record: dict[bytes, list[Candidate]] = {}
     by_fact: dict[bytes, list[Candidate]] = {}
     for hit in hits:
@@ -166,6 +185,6 @@ def _rank_among_themselves(
         }
         if best := max(current, key=_rank, default=None):
             winner = best.instant, best.key
-            yield HitFact(group, winner, best_hits[winner], version=current[best])
+            yield HitFact(group, _NO_FACT, True, winner, best_hits[winner], version=current[best])
         else:
-            yield HitFact(group)
+            yield HitFact(group, _NO_FACT, True)

@@ -9,11 +9,9 @@ from msgspec.json import Decoder
 from ...messages.requests import Candidate, RecallRequest
 from ...messages.result_schemas import Json, Recall
 from ...messages.schemas import RecordMessage
-from ...state import row_names
-from ...state.rows import Version
+from ...state.rows import Fact, Version
 from ...state.transaction import Transaction
 from ...values import raw_json, times
-from ...values.ids import Key
 from ...values.times import UNDATED, Instant
 from ..status import facts
 from .candidates import version_of
@@ -26,11 +24,12 @@ class HitFact(Struct, gc=False):
     """A fact that the search has hit, and its winner if it has one."""
 
     hits: list[Candidate]
+    row: Fact
+    is_ranked: bool  # False if its row has no marks to show the winner
     winner: facts.Entry | None = None
     hit: Candidate | None = None  # the best one for the winner
     memory: Raw | None = None  # what is returned for it: that hit, or else the stored winner
     version: Version | None = None  # the winner, if it was read
-    unranked: bytes = b""  # the name of its row, if that has no marks to show the winner
 
     @property
     def winner_id(self) -> Any:
@@ -69,7 +68,7 @@ def replace_hits(
     for fact in hit_facts:
         hit = fact.hit
         if fact.winner:
-            version = fact.version = fact.version or _latest(tx, fact.winner[1])
+            version = fact.version = fact.version or _latest(tx, fact)
             if hit:
                 expands = options.expand_ids and _is_bare_id(hit)
                 fact.memory = promoted(version, hit.score) if expands else hit.raw
@@ -115,9 +114,9 @@ def _is_bare_id(hit: Candidate) -> bool:
     return hit.stored and raw_json.fields(hit.raw).keys() <= {"id", "score"}
 
 
-def _latest(tx: Transaction, key: Key) -> Version:
+def _latest(tx: Transaction, fact: HitFact) -> Version:
     """Return the winner of a marked fact, which is its record's latest version."""
-    return tx.timeline(row_names.RECORD + key.encode()).latest[0]
+    return tx.timeline(fact.row.newest).latest[0]
 
 
 def _end_reason(tx: Transaction, hit: Candidate, as_of: Instant) -> str | None:
@@ -153,7 +152,7 @@ def _chain(tx: Transaction, request: RecallRequest, fact: HitFact) -> list[Json]
     value = fact_key.value(hit.fields().metadata)
     named = fact_key.fact(value)
     if request.by_table and named != hit.fact:  # only the table knows this hit's fact
-        body = (fact.version or _latest(tx, fact.winner[1])).body
+        body = (fact.version or _latest(tx, fact)).body
         if body:
             named, value = hit.fact, fact_key.value(raw_json.decode(_RECORD, body).metadata)
     winner_id, superseded_at = fact.winner_id, times.format(fact.winner[0])

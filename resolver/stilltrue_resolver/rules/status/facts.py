@@ -35,28 +35,28 @@ def current(
         key = row_names.key_in(name)
         latest = (version for version in latest_of(tx, name, as_of) if not version.fact)
         return ((key, version) for version in latest if not end_reason(tx, name, version, as_of))
-    if (entries := marked(tx.fact(name), tx.timeline(row_names.TENANT), as_of)) is not None:
-        records = ((key, tx.timeline(row_names.RECORD + key.encode())) for _, key in entries)
+    if (entry := marked(tx.fact(name), tx.timeline(row_names.TENANT), as_of)) is not None:
+        records = [(key, tx.timeline(row_names.RECORD + key.encode())) for key in entry[1:]]
         return iter([(key, record.latest[0]) for key, record in records if record.latest])
     listed = _ties_ordered(fact_index.listed(tx, name, as_of), list(preferred))
     leading = _leading(tx, name, listed, as_of)
     return ((key, version) for key, version in leading if _is_in_force(tx, key, version, as_of))
 
 
-def marked(fact: Fact, tenant: Timeline, as_of: Instant) -> list[Entry] | None:
-    """Return a fact's one current version, or an empty list, if its marks show that; else None."""
+def marked(fact: Fact, tenant: Timeline, as_of: Instant) -> Entry | tuple[()] | None:
+    """Return a fact's one current version, or `()` for none, if its marks show that; else None."""
     if tenant.erased:
         return None
-    if fact.settled and fact.recent[-1][0] <= as_of:
-        return fact.recent[-1:]
-    return [] if fact.ended and as_of == FOREVER else None
+    if fact.settled and (newest := fact.recent[-1])[0] <= as_of:
+        return newest
+    return () if fact.ended and as_of == FOREVER else None
 
 
 def is_current(tx: Transaction, key: Key, version: Version) -> bool:
     """Return whether one version is current, without reading those that are tied with it."""
     if fact := version.fact:
-        if (entries := marked(tx.fact(fact), tx.timeline(row_names.TENANT), FOREVER)) is not None:
-            return (version.instant, key) in entries
+        if (entry := marked(tx.fact(fact), tx.timeline(row_names.TENANT), FOREVER)) is not None:
+            return entry == (version.instant, key)
         later = takewhile(lambda entry: entry[0] > version.instant, fact_index.listed(tx, fact))
         leading = _leading(tx, fact, chain(later, [(version.instant, key)]), FOREVER)
         if all(other.instant != version.instant for _, other in leading):
