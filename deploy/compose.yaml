@@ -27,10 +27,17 @@ services:
   redis:
     image: redis:8
     restart: unless-stopped
-    command: >- # docs/how-to/production.md explains these
-      redis-server --appendonly yes --save "" --maxmemory-policy noeviction
-      --hash-max-listpack-entries 128 --hash-max-listpack-value 1024
-      --auto-aof-rewrite-min-size 1gb --rdbcompression no
+    command: # docs/how-to/production.md explains these
+      [
+        redis-server,
+        --appendonly, "yes",
+        --save, "",
+        --maxmemory-policy, noeviction,
+        --hash-max-listpack-entries, "128",
+        --hash-max-listpack-value, "1024",
+        --auto-aof-rewrite-min-size, 1gb,
+        --rdbcompression, "no",
+      ]
     volumes:
       - redis:/data
 

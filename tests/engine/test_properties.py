@@ -1,11 +1,13 @@
 """Seeded histories, delivered in any order, with repeats, by workers that race."""
 
 import asyncio
+import json
 import random
 
 import pytest
 
-from stilltrue_resolver.engine import JobRunner
+from stilltrue_resolver.engine import Fence, JobRunner, loader, write_batches
+from stilltrue_resolver.messages import requests
 from stilltrue_resolver.state import large_texts
 from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.values.batches import batched
@@ -53,6 +55,26 @@ async def test_order_repeats_and_races_change_no_answer(rig, seed, monkeypatch):
     dump = await rig.dump()
     assert [text for text in model.removed_texts(rig.epoch_now) if text.encode() in dump] == []
     assert [text for text in model.kept_texts(rig.epoch_now) if text.encode() not in dump] == []
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+async def test_a_batch_in_many_parts_and_round_trips_gives_the_same_answers(rig, seed, monkeypatch):
+    monkeypatch.setattr(write_batches, "_PART", 7)
+    monkeypatch.setattr(loader, "_NEW_ROWS", 12)
+    rng, model = random.Random(seed), Model()
+    histories = {f"t{n}": generate.history(rng, f"t{n}", rng.choice([3, 30])) for n in range(12)}
+    messages = [message for history in histories.values() for message in history]
+    for message in messages:
+        model.add(*message)
+    writes = [rig.decode(*message) for message in messages]
+    rng.shuffle(writes)
+    await rig.engine.apply(writes, await Fence.read(rig.store), {"partition": len(writes)})
+    assert (await Fence.read(rig.store)).lowest("partition") == len(writes)
+
+    asked = [r for tenant in histories for r in generate.requests(rng, tenant, histories[tenant])]
+    parsed = [requests.read(rig.parser, json.dumps(request).encode()) for request in asked]
+    for request, (result, _) in zip(asked, await rig.engine.answer(parsed), strict=True):
+        assert_matches(json.loads(result.value), model.answer(request, rig.epoch_now))
 
 
 @pytest.mark.parametrize("seed", seeds(10))

@@ -29,4 +29,6 @@ class NoticeRecovery:
             by_tenant[notice.tenant].append(notice)
         work = {(shard_of(tenant), tenant): own for tenant, own in by_tenant.items()}
         move, first_rows = Move(fence, positions, range(SHARDS)), notice_recovery.first_rows
-        await self._transactor.run(notice_recovery.recover, work, guard, None, move, first_rows)
+        await self._transactor.run_parts(
+            notice_recovery.recover, [work], guard, None, move, first_rows
+        )

@@ -60,6 +60,12 @@ class RecallRequest(Struct, gc=False):
     has_chunks: bool
 
 
+class ErasedRequest(Struct, gc=False):
+    """Asks whether an erase covers each of some messages."""
+
+    messages: list[Described]
+
+
 class Request(Struct, gc=False):
     """A valid request of any kind."""
 
@@ -67,7 +73,7 @@ class Request(Struct, gc=False):
     tenant: Key
     strong: bool  # it must see all that Kafka had committed before it
     timeout_ms: int
-    body: RecallRequest | Options
+    body: RecallRequest | ErasedRequest | Options
 
 
 class _Addressing(Struct, gc=False):
@@ -106,6 +112,8 @@ def read(parser: Parser, message: bytes | None) -> Request:
     if op == "recall":
         request = _recall(parser, tenant, request, fields.at_most(head.candidates, "candidates"))
         strong &= isinstance(request, RecallRequest)  # without a resolver it reads nothing
+    elif op == "erased":
+        request = _erased(parser, tenant, request)
     else:
         _validate(parser, request)
     return Request(address, tenant, strong, timeout_ms, request)
@@ -155,13 +163,13 @@ def history_target(parser: Parser, request: schemas.HistoryMessage) -> bytes:
     return parser.fact(request.fact_id)
 
 
-def described(parser: Parser, message: schemas.DescribedMessage) -> Described:
+def _described(parser: Parser, message: schemas.DescribedMessage) -> Described:
     """Parse one entry of an `erased` request, as a version without text."""
     key = None if message.id is None else key_of(message.id, "id")
     sent = times.optional(message.sent_at, "sent_at")
     instant = times.optional(message.at, "at") or sent or UNDATED
     fact = parser.fact_key.fact(message.fact_id)
-    premises = fields.premises_of(message.depends_on, "depends_on")
+    premises = fields.premises_of(message.depends_on, "depends_on") if message.depends_on else ()
     version = Version(instant, sent or FOREVER, 0, None, fact, premises=premises)
     return row_names.timeline(message.kind, key) if key else None, version
 
@@ -206,6 +214,13 @@ def _recall(
     return RecallRequest(hits, options, fact_key, by_table, as_of, has_chunks)
 
 
+def _erased(parser: Parser, tenant: Key, request: schemas.ErasedMessage) -> ErasedRequest:
+    messages = fields.at_most(request.messages, "messages")
+    if tenant == EVERY_TENANT and any(message.depends_on for message in messages):
+        raise Refused("Tenant `*` has no connections, so `depends_on` has no place.")
+    return ErasedRequest([_described(parser, message) for message in messages])
+
+
 def _validate(parser: Parser, request: Options) -> None:
     """Refuse now whatever the rule that answers a request would refuse."""
     start_of(getattr(request, "cursor", None))
@@ -228,11 +243,6 @@ def _validate(parser: Parser, request: Options) -> None:
                 raise Refused("`list` takes a premise's `kind` and `id` together.")
             if request.id is not None:
                 key_of(request.id, "id")
-        case schemas.ErasedMessage():
-            for message in fields.at_most(request.messages, "messages"):
-                described(parser, message)
-                if message.depends_on and request.tenant == EVERY_TENANT:
-                    raise Refused("Tenant `*` has no connections, so `depends_on` has no place.")
         case schemas.ImpactMessage():
             tenant = hypothesis(parser, request, FOREVER).tenant
             if tenant not in (EVERY_TENANT, normalize(request.tenant)):

@@ -31,7 +31,7 @@ def answer(parser: Parser, tx: Transaction, request: Request) -> Loading[Outgoin
         return results.error(request.address, refusal.code, str(refusal))
 
 
-def _result(parser: Parser, body: schemas.Options, tx: Transaction) -> Loading[object]:
+def _result(parser: Parser, body: object, tx: Transaction) -> Loading[object]:
     match body:
         case schemas.RecallMessage():  # it has no resolver
             return {"memories": body.candidates}
@@ -50,9 +50,8 @@ def _result(parser: Parser, body: schemas.Options, tx: Transaction) -> Loading[o
             return (
                 yield from lookups.editions(tx, name, requests.start_of(body.cursor), body.limit)
             )
-        case schemas.ErasedMessage():
-            messages = [requests.described(parser, message) for message in body.messages]
-            return (yield from erased_messages.erased(tx, messages))
+        case requests.ErasedRequest():
+            return (yield from erased_messages.erased(tx, body.messages))
         case schemas.ImpactMessage():
             write = requests.hypothesis(parser, body, tx.now + 1)
             return (yield from impact.impact(tx, write, body.as_heard))

@@ -29,6 +29,6 @@ def _is_covered(tx: Transaction, lineage: Lineage, name: bytes | None, version: 
     timeline = tx.timeline(name)
     if not version.fact and timeline.latest:
         version = replace(version, fact=timeline.latest[0].fact)
-    stored = timelines.written_at(tx, name, timeline, version.date)
-    is_late_copy = any(is_erased(tx, timeline, copy) for copy in stored[:1])
+    stored = timeline.latest and timelines.written_at(tx, name, timeline, version.date)
+    is_late_copy = bool(stored) and is_erased(tx, timeline, stored[0])
     return is_late_copy or lineage.is_erased(timeline, version)
