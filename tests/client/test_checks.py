@@ -1,4 +1,4 @@
-"""A check that no worker can answer does not stop its write."""
+"""The requests that check a write find what they should, and never stop it by failing."""
 
 import orjson
 import pytest
@@ -54,3 +54,19 @@ async def test_puts_that_would_overfill_one_check_are_all_checked(st, caplog, co
         await alice.remember_all(records)
     assert refusal.value.ids == [count - 1]
     assert "not checked" not in caplog.text
+
+
+async def test_a_delete_waits_for_earlier_writes_only_if_its_id_seems_unknown(st, monkeypatch):
+    alice, ask, asked = st.tenant("alice"), st.session.transport.ask, []
+    await alice.remember_all([{"id": id, "fact": id} for id in ("old", "new")])
+
+    async def before_the_new_one_is_applied(envelopes, seconds):
+        request = orjson.loads(envelopes[0].value)
+        asked.append((request["id"], request["consistency"]))
+        is_stale = asked[-1] == ("new", "eventual")
+        return [b'{"versions":[]}'] if is_stale else await ask(envelopes, seconds)
+
+    monkeypatch.setattr(st.session.transport, "ask", before_the_new_one_is_applied)
+    await alice.delete("old")
+    await alice.delete("new")
+    assert asked == [("old", "eventual"), ("new", "eventual"), ("new", "strong")]

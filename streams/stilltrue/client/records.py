@@ -1,6 +1,7 @@
 """A tenant's methods that write, recall, end and erase records."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import filterfalse, islice
 from typing import Any, Literal
 from uuid import uuid4
@@ -20,7 +21,7 @@ from .encoding import MAPPING, as_list, or_now, refusals, without_none
 from .fact_keys.choosing import keyed_backfill, keyed_writes
 from .fact_keys.moving import move_record
 from .namespaces import in_namespaces
-from .session import RECEIPT_WAIT, TenantMethods, join_receipts, log
+from .session import RECEIPT_WAIT, TenantMethods, TenantSession, join_receipts, log
 from .types import Deadline, Id, When
 from .validation import puts
 from .validation.dates import date_of, instant_of, metadata_deadlines
@@ -236,14 +237,15 @@ class RecordMethods(TenantMethods):
         namespaces are included. Raises `InvalidMessage` if the name is known only under another of
         the three keywords.
         """
-        page = await self._session.ask_pages(
-            "versions", limit, op="history", fact_id=fact, id=id, connection_id=connection
-        )
-        versions: list[Json] = page["versions"]
-        if fact is not None and (values := await in_namespaces(self._session, fact, wait=True)):
-            for value in values:
-                page = await self._session.ask_pages("versions", limit, op="history", fact_id=value)
-                versions += page["versions"]
+        ask = partial(_versions, limit=limit, fact_id=fact, id=id, connection_id=connection)
+        if fact is None:
+            versions, values = await ask(self._session), []
+        else:
+            namespaced = partial(in_namespaces, fact=fact, wait=True)
+            versions, values = await self._session.together(ask, namespaced)
+        for value in values:
+            versions += await _versions(self._session, limit, fact_id=value)
+        if values:
             versions = sorted(versions, key=instant_of, reverse=True)[:limit]
         if not versions and limit != 0:
             await self._session.refuse_wrong_keyword(fact=fact, id=id, connection=connection)
@@ -340,6 +342,11 @@ class RecordMethods(TenantMethods):
         record = puts.with_metadata_date(puts.with_dates(record))
         record = puts.normalized("writes", record, self._session.fact_key)
         return self._session.with_tenant(puts.dated(record, UNDATED))
+
+
+async def _versions(session: TenantSession, limit: int | None, **target: Any) -> list[Json]:
+    page = await session.ask_pages("versions", limit, op="history", **target)
+    return list(page["versions"])
 
 
 def _lazy_batches(items: Iterator[Any]) -> Iterator[list[Any]]:

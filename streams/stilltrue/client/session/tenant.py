@@ -1,6 +1,7 @@
 """Sends one tenant's writes and requests."""
 
-from collections.abc import Iterable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ from stilltrue_resolver import Json, Receipt
 from ...errors import Erased, InvalidMessage
 from ..adapters.chunks import is_shared_chunk
 from ..encoding import as_list, id_text, now, or_now, refusals, without_none
-from ..transport.base import Envelope
+from ..transport.base import Envelope, Transport
 from ..types import Id, When
 from ..validation import keywords, puts, rewrites
 from ..validation.erased import erased_puts, list_ids
@@ -117,6 +118,15 @@ class TenantSession:
             if page["cursor"] is None:
                 break
         return page | {field: items}
+
+    async def together(self, *calls: Callable[["TenantSession"], Awaitable[Any]]) -> list[Any]:
+        """Make the calls side by side, each with a session of this tenant. Return their results."""
+
+        async def gather(transport: Transport) -> list[Any]:
+            session = TenantSession(self.shared.with_transport(transport), self.tenant)
+            return await asyncio.gather(*(call(session) for call in calls))
+
+        return await self.shared.on_event_loop(gather)
 
     async def refuse_wrong_keyword(self, **target: Any) -> None:
         """Do what `refuse_wrong_names` does, for the one keyword that is not None."""

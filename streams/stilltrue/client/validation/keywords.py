@@ -24,8 +24,10 @@ async def refuse_wrong_names(session: Checker, tenant: Id, keyword: str, names: 
     Call this after sending. An unknown id may also be a chunk's, or that of a put which is
     still on its way, and for those the message must take effect.
     """
-    answers = zip(as_json(names), await are_known(session, tenant, keyword, names), strict=True)
-    unknown = [name for name, is_known in answers if is_known is False]
+    unknown = as_json(names)
+    for consistency in ("eventual", "strong"):  # most are long known, which needs no waiting
+        answers = await are_known(session, tenant, keyword, unknown, consistency)
+        unknown = [name for name, known in zip(unknown, answers, strict=True) if known is False]
     for other in filter(keyword.__ne__, _TARGETS):
         for name in compress(unknown, await are_known(session, tenant, other, unknown)):
             raise InvalidMessage(
@@ -35,12 +37,13 @@ async def refuse_wrong_names(session: Checker, tenant: Id, keyword: str, names: 
 
 
 async def are_known(
-    session: Checker, tenant: Id, keyword: str, names: list[Any]
+    session: Checker, tenant: Id, keyword: str, names: list[Any], consistency: str = "strong"
 ) -> list[bool | None]:
     """Return whether each name has any history, or None if no worker answers."""
     names, field = as_json(names), _TARGETS[keyword][1]
     valid = list(map(session.parser.fact_key.fact if keyword == "fact" else _is_id, names))
-    checks = ({"op": "history", field: name, "limit": 1} for name in compress(names, valid))
+    request = {"op": "history", "limit": 1, "consistency": consistency}
+    checks = (request | {field: name} for name in compress(names, valid))
     pages = await session.try_asking((tenant, check) for check in checks)
     answers = (None if page is None else bool(page["versions"]) for page in pages)
     return [next(answers) if is_valid else False for is_valid in valid]
