@@ -13,12 +13,12 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def read(monkeypatch):
-    """The records that this process's clients read."""
+    """The partition of each record that this process's clients read."""
     read, poll = [], Tail.poll
 
     async def counting(tail):
         records = await poll(tail)
-        read.extend(record for _, record in records)
+        read.extend(number for (_, number), _ in records)
         return records
 
     monkeypatch.setattr(Tail, "poll", counting)
@@ -47,7 +47,7 @@ async def test_it_reads_one_partition_and_next_to_nothing_while_idle(deployment,
         alice = st.tenant(tenant)
         paris = await alice.remember("Paris")
         assert await alice.current([paris]) == [paris]
-        own = read[0].partition
+        own = read[0]
 
         await others_get(1_000, 1 - own)
         assert await alice.current([paris]) == [paris]
