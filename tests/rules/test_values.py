@@ -1,5 +1,6 @@
 import json
 import random
+from base64 import b64encode
 
 import pytest
 
@@ -89,6 +90,15 @@ def test_a_fact_key_of_several_parts_as_a_setting(setting):
     assert fact_key == FactKey(["who", "/about/slot"])
     metadata = fact_key.placed(["ida", "desk"], {"about": {"kept": 1}})
     assert metadata == {"who": "ida", "about": {"kept": 1, "slot": "desk"}}
+
+
+def test_a_word_is_found_however_the_message_spells_it():
+    event = {"specversion": "1.0", "id": "1", "source": "s", "type": "t"}
+    encoded = event | {"data_base64": b64encode(b'{"op":"erase"}').decode()}
+    for message in b'{"op":"erase"}', rb'{"op":"er\u0061\u0073e"}', json.dumps(encoded).encode():
+        assert json.loads(raw_json.validate(message)) == {"op": "erase"}
+        assert raw_json.may_hold(message, b"erase")
+    assert not raw_json.may_hold(json.dumps({"op": "delete", "id": "é"}).encode(), b"erase")
 
 
 def test_equal_means_equal_as_json():

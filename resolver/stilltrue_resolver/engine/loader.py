@@ -35,7 +35,7 @@ Pause = Callable[[], Awaitable[None]]  # lets more urgent work run first
 _PAUSE_EVERY = 0.001  # seconds, for work that gives way to requests
 _YIELD_EVERY = 0.01  # seconds after which any other work lets the event loop run
 _MAX_FOLLOWING_TASKS = 4  # with more, following links in Lua costs more than a round trip
-_NEW_ROWS = 350  # that the rules which start in one round trip may want
+_NEW_ROWS = 300  # that the rules which start in one round trip may want
 _UNSET: Any = None
 
 _random_bits = Random().getrandbits  # a private generator, which `random.seed` does not affect

@@ -12,6 +12,7 @@ from .transactor import Work
 
 _PART = 250  # writes. More would not fit the CPU's cache, and their commit would hold up Redis.
 _AT_ONCE = 4  # parts, so that Redis works on one while Python decides another
+_WORTH_A_PART = 100  # writes, for which round trips of their own pay
 _WRITES_PER_GROUP = 16  # for a tenant that workers contend for
 
 
@@ -24,7 +25,7 @@ def divide(batch: Iterable[Write]) -> list[tuple[list[int], list[Work[Write]]]]:
     for tenant in by_tenant:
         for shard in range(SHARDS) if tenant == EVERY_TENANT else (shard_of(tenant),):
             tenants[shard].append(tenant)
-    count = min(_AT_ONCE, 1 + sum(map(len, by_tenant.values())) // _PART)
+    count = min(_AT_ONCE, 1 + sum(map(len, by_tenant.values())) // _WORTH_A_PART)
     busiest_first = sorted(range(SHARDS), key=lambda shard: -len(tenants[shard]))
     shares = [busiest_first[first::count] for first in range(count)]
     return [(shards, _parts(shards, tenants, by_tenant)) for shards in shares]

@@ -26,9 +26,9 @@ decode_fact = Decoder(Fact).decode
 def encode(name: bytes, row: Any) -> bytes:
     """Encode the row with this name."""
     if type(row) is Timeline:
-        latest, rare = list(map(_shortened, row.latest)), astuple(row)[1:]
+        latest, rare = _shortened(row.latest), astuple(row)[1:]
         return _encode((latest,) if rare == _RARE_OF_TIMELINE else (latest, *rare))
-    return _encode(list(map(_shortened, row)) if name[0] == row_names.VERSION_LETTER else row)
+    return _encode(_shortened(row) if name[0] == row_names.VERSION_LETTER else row)
 
 
 def decode_timeline(stored: bytes) -> Timeline:
@@ -44,18 +44,21 @@ def decode_copies(stored: bytes) -> tuple[Version, ...]:
     return copies
 
 
-def _shortened(version: Version) -> tuple[Any, ...]:
-    body, rare = version.body, astuple(version)[5:]
-    if body:
-        body = (
-            body.replace(b'"tenant":', b"\xf5", 1)
-            .replace(b'"content":', b"\xf6", 1)
-            .replace(b'"metadata":', b"\xf7", 1)
-            .replace(b'"fact_id":', b"\xf8", 1)
-            .replace(b'"updated_at":', b"\xf9", 1)
-        )
-    common = version.instant, version.sent, version.position, body, version.fact
-    return common if rare == _RARE_OF_VERSION else common + rare
+def _shortened(versions: tuple[Version, ...]) -> list[tuple[Any, ...]]:
+    shortened = []
+    for version in versions:
+        if body := version.body:
+            body = (
+                body.replace(b'"tenant":', b"\xf5", 1)
+                .replace(b'"content":', b"\xf6", 1)
+                .replace(b'"metadata":', b"\xf7", 1)
+                .replace(b'"fact_id":', b"\xf8", 1)
+                .replace(b'"updated_at":', b"\xf9", 1)
+            )
+        common = version.instant, version.sent, version.position, body, version.fact
+        rare = astuple(version)[5:]
+        shortened.append(common if rare == _RARE_OF_VERSION else common + rare)
+    return shortened
 
 
 def _restore_names(versions: tuple[Version, ...]) -> None:

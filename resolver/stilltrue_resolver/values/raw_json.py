@@ -17,6 +17,7 @@ encode = msgspec.json.Encoder().encode
 fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_ESCAPED_LETTER = re.compile(rb"\\u00[67]").search
 _ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ONE_KIND = bytes.maketrans(b"{}", b"[]")
@@ -45,6 +46,11 @@ def validate(message: bytes | None, is_event_data: bool = False) -> bytes:
             raise Refused("The CloudEvent's data is another CloudEvent.")
         return validate(data, is_event_data=True)
     return message.rstrip()  # so that a field can be added before the last byte
+
+
+def may_hold(message: bytes, word: bytes) -> bool:
+    """Return False only if a message, once decoded, cannot have this lower-case word in it."""
+    return max(map(message.find, (word, cloudevents.MARK))) >= 0 or bool(_ESCAPED_LETTER(message))
 
 
 def _is_restore(message: bytes) -> bool:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...messages.writes import Note, Put, TombstoneWrite, Write
+from ...messages.writes import Put, TombstoneWrite, Write
 from ...state import retractions, row_names, timelines
 from ...state.jobs import Expire
 from ...state.rows import Retraction, Timeline
@@ -44,9 +44,14 @@ def first_rows(writes: Sequence[Write]) -> set[bytes]:
 
 def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[int]:
     """Store one tenant's writes, and return how many puts an erase already covers."""
-    _skip_deleted_texts(tx, writes)
+    if ends := [write for write in writes if type(write) is TombstoneWrite]:
+        _prefetch_for_ends(tx, writes, ends)
     for write in writes:
-        _prefetch_further_row(tx, write)
+        if type(write) is Put and (latest := tx.timeline(write.name).latest):
+            if write.instant < latest[0].instant:
+                tx.prefetch([row_names.version(write.name, write.instant)])
+            elif latest[0].fact != write.version.fact and latest[0].fact:
+                tx.prefetch([latest[0].fact])
     if len(writes) > 1:
         writes = sorted(writes, key=_instant)  # so that none arrives late
     if len(writes) > _WRITES_PER_STEP:  # too many to run twice for a missing row
@@ -70,31 +75,19 @@ def apply(tx: Transaction, writes: Sequence[Write]) -> Loading[int]:
     return follow_up.covered_puts
 
 
-def _skip_deleted_texts(tx: Transaction, writes: Sequence[Write]) -> None:
-    """Leave the large texts of the records that these writes only delete unread."""
-    deleted = set()
-    for write in writes:
-        if _is_delete(write) and write.name[0] == row_names.RECORD_LETTER:
-            deleted.add(write.name)
-    if deleted:
-        for name in deleted - {write.name for write in writes if not _is_delete(write)}:
+def _prefetch_for_ends(
+    tx: Transaction, writes: Sequence[Write], ends: list[TombstoneWrite]
+) -> None:
+    """Prefetch what tombstones need. A record that is only deleted keeps a large text unread."""
+    with_text = {w.name for w in writes if type(w) is not TombstoneWrite or w.op != "delete"}
+    for end in ends:
+        if (name := end.name)[0] == row_names.FACT_LETTER:
+            continue
+        if name[0] == row_names.RECORD_LETTER and name not in with_text:
             tx.skip_text(name)
-
-
-def _is_delete(write: Write) -> bool:
-    return isinstance(write, TombstoneWrite) and write.op == "delete"
-
-
-def _prefetch_further_row(tx: Transaction, write: Write) -> None:
-    """Prefetch the row that a write's timeline leads to: an earlier instant, or its last fact."""
-    if isinstance(write, Note) or write.name[0] == row_names.FACT_LETTER:
-        return
-    if isinstance(write, TombstoneWrite) and write.op == "retract":
-        retractions.prefetch(tx, write.name, write.only, write.instant)
-    if latest := tx.timeline(write.name).latest:
-        if isinstance(write, Put) and write.instant < latest[0].instant:
-            tx.prefetch([row_names.version(write.name, write.instant)])
-        elif latest[0].fact:
+        if end.op == "retract":
+            retractions.prefetch(tx, name, end.only, end.instant)
+        if (latest := tx.timeline(name).latest) and latest[0].fact:
             tx.prefetch([latest[0].fact])
 
 

@@ -9,6 +9,7 @@ from stilltrue_resolver import (
     TombstoneWrite,
     Write,
     from_ms,
+    raw_json,
 )
 
 from ...kafka import topics
@@ -48,6 +49,8 @@ def erases_in(partition: Partition, records: list[Record], parser: Parser) -> li
     read = parser.for_one_batch().readers[partition[0].rpartition(".")[2]]
     erases = []
     for record in records:
+        if not raw_json.may_hold(record.value or b"", b"erase"):
+            continue
         try:
             write = read(record.value, from_ms(record.timestamp), 0)
         except Refused:
