@@ -33,7 +33,7 @@ services:
         --appendonly, "yes",
         --save, "",
         --maxmemory-policy, noeviction,
-        --hash-max-listpack-entries, "128",
+        --hash-max-listpack-entries, "64",
         --hash-max-listpack-value, "1024",
         --auto-aof-rewrite-min-size, 1gb,
         --rdbcompression, "no",

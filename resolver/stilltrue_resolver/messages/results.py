@@ -70,7 +70,7 @@ def slices(items: list[T]) -> list[list[T]]:
 
     A row's size is unknown until it is read, so a rule looks between slices whether it has enough.
     """
-    return batched(items, _SLICE)
+    return [items] if 0 < len(items) <= _SLICE else batched(items, _SLICE)
 
 
 def is_full(size: int) -> bool:

@@ -18,7 +18,6 @@ fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _ESCAPED_LETTER = re.compile(rb"\\u00[67]").search
-_ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ONE_KIND = bytes.maketrans(b"{}", b"[]")
 
@@ -37,9 +36,8 @@ def validate(message: bytes | None, is_event_data: bool = False) -> bytes:
             message.decode()
         except UnicodeDecodeError as error:
             raise Refused(f"The message is not UTF-8, at byte {error.start}.") from None
-    if len(message.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING and (
-        _too_deep(message, limits.NESTING) and not _is_restore(message)
-    ):
+    openers = len(message) - len(message.replace(b"{", b"").replace(b"[", b""))  # beats `count`
+    if openers > limits.NESTING and _too_deep(message, limits.NESTING) and not _is_restore(message):
         raise Refused(f"The message is nested over {limits.NESTING} levels deep.")
     if message.find(cloudevents.MARK) >= 0 and (data := cloudevents.data_of(message)) is not None:
         if is_event_data:

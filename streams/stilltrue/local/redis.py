@@ -9,7 +9,7 @@ DEFAULTS = {
     "appendonly": "yes",
     "save": "",
     "maxmemory-policy": "noeviction",
-    "hash-max-listpack-entries": "128",  # with the next, this packs a small tenant's rows together
+    "hash-max-listpack-entries": "64",  # with the next, this packs a small tenant's rows together
     "hash-max-listpack-value": "1024",
     "auto-aof-rewrite-min-size": "1gb",  # a rewrite takes a whole core, so this makes them rare
     "rdbcompression": "no",  # and this makes them shorter
