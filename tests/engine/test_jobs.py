@@ -16,7 +16,7 @@ from stilltrue_resolver.errors import Unavailable
 from stilltrue_resolver.rules.updates import erasure, notices
 from stilltrue_resolver.state.jobs import CLAIM, Erasure
 from stilltrue_resolver.store.memory import MemoryStore
-from stilltrue_resolver.store.protocol import shard_of
+from stilltrue_resolver.store.protocol import SHARDS, shard_of
 from stilltrue_resolver.store.redis.store import RedisStore
 from stilltrue_resolver.values import times
 from tests.support.messages import change, connection, ending, on_source, record
@@ -48,22 +48,42 @@ def fail_on(monkeypatch, key, error):
     monkeypatch.setattr(notices, "fingerprint", failing)
 
 
+def in_background(rig):
+    """Return a runner whose batches go on beside its rounds, and the list of those batches."""
+    batches = []
+    runner = JobRunner(rig.engine, rig, lambda work: batches.append(asyncio.ensure_future(work)))
+    return runner, batches
+
+
+def hold_back(monkeypatch, is_held):
+    """Have a tenant's re-evaluations go on reading rows for as long as `is_held` says so."""
+    reevaluate = notices.reevaluate
+
+    def long_lasting(tx, due):
+        while is_held(tx.tenant):
+            tx.prefetch([tx.nonce()])
+            yield
+        return (yield from reevaluate(tx, due))
+
+    monkeypatch.setattr(notices, "reevaluate", long_lasting)
+
+
 async def set_aside(rig):
     return [f.describe() for f in await Failures(rig.store, rig.engine.clock).listed()]
 
 
 async def test_a_long_job_holds_up_no_receipt_and_no_other_tenant(rig, monkeypatch):
-    reevaluate, started, spawned, is_held = notices.reevaluate, [], [], True
+    reevaluate, started, is_held = notices.reevaluate, [], True
 
-    def long_for_one_tenant(tx, editions):
+    def long_for_one_tenant(tx, due):
         started.append(tx.tenant)
         while is_held and tx.tenant == "t":
             tx.prefetch([tx.nonce()])
             yield
-        return (yield from reevaluate(tx, editions))
+        return (yield from reevaluate(tx, due))
 
     monkeypatch.setattr(notices, "reevaluate", long_for_one_tenant)
-    runner = JobRunner(rig.engine, rig, lambda work: spawned.append(asyncio.ensure_future(work)))
+    runner, _ = in_background(rig)
     await rig.put("changes", change("s", 2, 3), tenant="*")
     async with asyncio.timeout(30):
         for tenant, id in [("t", 1), ("t", 2), (NEIGHBOUR, 3)]:
@@ -165,8 +185,8 @@ async def test_an_operator_lists_and_retries_jobs(redis_rig, redis_server, prefi
 
 async def test_small_jobs_gather_and_share_batches_but_an_erasure_does_not_wait(monkeypatch):
     monkeypatch.setattr(scheduler, "_GATHER", 3_600)
-    rig, batches = Rig(MemoryStore()), []
-    runner = JobRunner(rig.engine, rig, lambda work: batches.append(asyncio.ensure_future(work)))
+    rig = Rig(MemoryStore())
+    runner, batches = in_background(rig)
 
     async def reopen(tenants):
         for tenant in tenants:
@@ -183,3 +203,63 @@ async def test_small_jobs_gather_and_share_batches_but_an_erasure_does_not_wait(
     await reopen(["later"])
     assert len(rig.sent["results"]) == 1
     assert len(rig.sent["reassessments"]) == 100
+
+
+async def test_long_jobs_hand_on_their_slots(monkeypatch):
+    rig, long = Rig(MemoryStore()), {"a", "b", "c"}
+    runner, _ = in_background(rig)
+    hold_back(monkeypatch, long.__contains__)
+    await rig.put("changes", change("s", 2, 3), tenant="*")
+    async with asyncio.timeout(30):
+        for tenant in [*long, "short"]:
+            await rig.put("connections", connection("c", 2, on_source("s", 1)), tenant=tenant)
+            await runner.wait(await runner.round(), 1)
+        while not rig.sent["reassessments"]:
+            await runner.round()
+        assert [notice["tenant"] for notice in rig.sent["reassessments"]] == ["short"]
+        long.clear()
+        while await runner.round() or len(rig.sent["reassessments"]) < 4:
+            pass
+
+
+async def test_a_busy_worker_leaves_the_rest_of_a_shared_fan_out_to_others(monkeypatch):
+    monkeypatch.setattr(scheduler, "_GATHER", 0)
+    rig = Rig(MemoryStore())
+    tenants = {shard_of(f"t{n}"): f"t{n}" for n in range(200)}
+    for tenant in tenants.values():
+        await rig.put("connections", connection("c", 2, on_source("s", 1)), tenant=tenant)
+    await rig.drain()
+    first = range(scheduler._SHARED_FANOUTS)
+    held = {tenants[shard] for shard in first}
+    hold_back(monkeypatch, held.__contains__)
+    runner, batches = in_background(rig)
+    await rig.put("changes", change("s", 2, 3), tenant="*")
+    await runner.round(paused=range(len(first), SHARDS))
+    await runner.round()
+    assert len(batches) == len(first)
+
+    assert {notice["tenant"] for notice in await rig.notices()} == {*tenants.values()} - held
+    held.clear()
+    await asyncio.gather(*batches)
+    assert len(rig.sent["reassessments"]) == len(first)
+
+
+async def test_an_erasure_that_waits_for_input_wakes_the_runner(monkeypatch):
+    rig, ends = Rig(MemoryStore()), {"partition": 1}
+
+    async def end_offsets():
+        return ends
+
+    monkeypatch.setattr(rig, "end_offsets", end_offsets)
+    runner, _ = in_background(rig)
+    await rig.put("writes", ending("erase", 2, id="m", request_id="r"))
+    while await runner.round():
+        pass
+    assert rig.sent["results"] == []
+
+    ends, rig.now = {}, rig.now + times.SECOND
+    async with asyncio.timeout(30):
+        await runner.wait(False, 3_600)
+        while await runner.round():
+            pass
+    assert len(rig.sent["results"]) == 1

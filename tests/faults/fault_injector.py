@@ -153,10 +153,10 @@ def poison():
             os.kill(os.getpid(), signal.SIGKILL)
         return original(tx, batch)
 
-    def reevaluate(tx, editions):
-        if Path("poisoned").exists() and any(key == "job raises" for key, _ in editions):
+    def reevaluate(tx, due):
+        if Path("poisoned").exists() and any(each.key == "job raises" for each in due):
             raise KeyError("stored text")
-        return original_reevaluate(tx, editions)
+        return original_reevaluate(tx, due)
 
     original_reevaluate = notices.reevaluate
     replace(writes, "apply", apply)

@@ -162,8 +162,8 @@ class LastNotice(Struct, frozen=True, array_like=True, gc=False):
 
     sequence: int = 0
     fingerprint: bytes = b""  # differs from the status's exactly when a new notice is due
-    watching: frozenset[bytes] = frozenset()
-    watching_shared: frozenset[bytes] = frozenset()  # rows of tenant `*`
+    watching: tuple[bytes, ...] = ()
+    watching_shared: tuple[bytes, ...] = ()  # rows of tenant `*`
     deadline: Instant = NEVER
     status: str = "unknown"
     is_deep: bool = False

@@ -8,7 +8,6 @@ outbox go on meanwhile: they evaluate no status, and a full Redis would never ca
 
 from collections.abc import Awaitable
 from contextlib import suppress
-from time import monotonic
 
 from stilltrue_resolver import SHARDS, Fenced, Offsets, Unavailable
 from stilltrue_resolver.engine import Engine, Failure, Fence, JobRunner, RewindGuard
@@ -19,7 +18,7 @@ from ..kafka.cluster import END
 from ..kafka.interval import Interval
 from .open_transactions import OpenTransactions
 from .priority import RequestPriority
-from .service import LoopService, log, wait_for
+from .service import LoopService, log
 
 _IDLE = 0.1  # seconds between checks for deadlines, and for jobs that other workers enqueued
 
@@ -38,17 +37,10 @@ class JobService(LoopService):
         self._guard = RewindGuard()
         self._stored: Fence | None = None  # Redis's offsets at the last step, if it succeeded
         self._required: Offsets = {}  # the end offsets at the last rewind
-        self._urgent_at = 0.0  # when an urgent job was last enqueued
         self._refresh_interval = Interval()
 
     async def step(self) -> None:
         """Run one round of jobs, or wait for some."""
-        urgent = self._engine.transactor.urgent_jobs_enqueued
-        if urgent.is_set():
-            self._urgent_at = monotonic()
-        idle = _IDLE if monotonic() > self._urgent_at + _IDLE else _IDLE / 5  # an erasure may wait
-        urgent.clear()
-        self._engine.jobs_enqueued.clear()
         before, self._stored = self._stored, None
         stored = await Fence.read(self._engine.store)
         if not before or stored.is_behind(before):
@@ -59,10 +51,7 @@ class JobService(LoopService):
             self._required = {name: end for name, end in self._required.items() if name in ends}
         with suppress(Fenced):
             is_active = await self._runner.round(paused, self._guard)
-            if seconds := self._runner.gathers_for():
-                await wait_for(urgent, min(seconds, idle))
-            elif not is_active:
-                await wait_for(self._engine.jobs_enqueued, idle)
+            await self._runner.wait(is_active, _IDLE)
             self._stored = stored
 
     async def _end_offsets(self) -> Offsets:

@@ -7,6 +7,7 @@ I/O is possible, and then committed by a rule.
 If the wait lasts, as on a full store, an early erasure removes the text meanwhile.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -54,9 +55,12 @@ class _Step(NamedTuple):
 
 
 class Erasures:
-    """Plans and commits the steps of erasures."""
+    """Plans and commits the steps of erasures. It calls `wake` when one has waited long enough."""
 
-    def __init__(self, engine: Engine, broker: Broker, lower: Lower | None) -> None:
+    def __init__(
+        self, engine: Engine, broker: Broker, lower: Lower | None, wake: Callable[[], None]
+    ) -> None:
+        self._wake = wake
         self._engine = engine
         self._broker = broker
         self._lower = lower
@@ -76,13 +80,15 @@ class Erasures:
         tasks = [Task(shard, job.tenant, partial(_read_state, job)) for job in batch]
         await loader.run(engine.store, engine.clock, tasks, offsets=True)
         ends = copies = None  # each is fetched once for the batch
+        is_waiting = False
         work: dict[ShardTenant, list[_Step]] = defaultdict(list)
         for job, task in zip(batch, tasks, strict=True):
             progress, has_queue = task.result
             action: _Action
             if progress and progress.end_offsets != {}:
                 ends = await self._broker.end_offsets() if ends is None else ends
-                action = partial(_wait, await self._awaited(job, progress, ends, task.offsets))
+                awaited = await self._awaited(job, progress, ends, task.offsets)
+                action, is_waiting = partial(_wait, awaited), is_waiting or bool(awaited)
             elif not progress or has_queue:
                 action = partial(_redact, max(8, versions // len(batch)))
             elif progress.scan_cursor is not None:
@@ -105,6 +111,8 @@ class Erasures:
         await engine.transactor.run(
             _run_steps, work, guard, lambda steps, _: [[step] for step in steps]
         )
+        if is_waiting:  # a little after it is due, since timers are not exact
+            asyncio.get_running_loop().call_later(1.1 * _POLL_INTERVAL / times.SECOND, self._wake)
 
     async def _awaited(
         self, job: Erasure, progress: Progress, current_ends: Offsets, applied: Offsets

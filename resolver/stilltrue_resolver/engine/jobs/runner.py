@@ -2,15 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import repeat
+from time import monotonic
 from typing import TypeVar
 
 from ...clock import floor_ms
 from ...errors import Full
 from ...rules.updates import notice_messages, notices, redaction
+from ...rules.updates.notices import Due
 from ...state import jobs, row_names
 from ...state.jobs import (
     Deadline,
@@ -28,10 +30,9 @@ from ...state.jobs import (
 )
 from ...state.transaction import Loading, Transaction
 from ...store import budget, overdraft
-from ...store.protocol import SHARDS, Claim, Group, Lane, shard_of
+from ...store.protocol import SHARDS, Claim, Group, Lane, lane_of, shard_of
 from ...values.batches import batched, grouped
-from ...values.ids import Key
-from ...values.times import MILLISECOND, NEVER, Instant
+from ...values.times import MILLISECOND
 from ..broker import Broker
 from ..engine import Engine
 from ..loader import Pause, ShardTenant
@@ -50,6 +51,7 @@ CLAIM_MS = jobs.CLAIM // MILLISECOND
 _BATCH = 500  # items that share their reads and their commit
 _TENANT_COST = 8  # items that take as long as a tenant does by itself
 _REEVALUATION_BYTES = 128_000_000  # for one connection; more would endanger the worker
+_FOLLOW_UP = 0.005  # seconds, for which other shards' jobs then wait
 _STUCK_AFTER = 300  # seconds, after which a step counts as failed
 
 
@@ -74,7 +76,7 @@ class JobRunner:
         self._broker = broker
         self._spawn = spawn
         self._scheduler = Scheduler(self._run_batch, spawn, pause)
-        self._erasures = erasures.Erasures(engine, broker, lower)
+        self._erasures = erasures.Erasures(engine, broker, lower, self._wake)
         self._failures = Failures(engine.store, engine.clock, report)
         self._transactor = Transactor(engine.store, engine.clock, self._scheduler.pause)
 
@@ -86,29 +88,54 @@ class JobRunner:
         """
         guard = guard or RewindGuard()
         guard.reset()
+        self._engine.jobs_enqueued.clear()
+        self._engine.transactor.urgent_jobs_enqueued.clear()
         try:
-            claimed = await self._claim(paused)
+            claimed = await self._claim(range(SHARDS), paused)
         except Full:
             with overdraft.allowed():
-                claimed = await self._claim(range(SHARDS))
+                claimed = await self._claim(range(SHARDS), range(SHARDS))
             return await self._scheduler.run(claimed, guard)
         is_active = await self._scheduler.run(claimed, guard)
         await self._engine.matcher.start(self._failures.attempt, self._spawn)
+        if self._spawn:
+            await self._follow_up(claimed, guard)
         return is_active
 
-    def gathers_for(self) -> float:
-        """Return the seconds for which a round would claim only urgent jobs."""
-        return self._scheduler.gathers_for()
+    async def wait(self, is_active: bool, seconds: float) -> None:
+        """Wait until another round is worth while, given what the last returned, or for so long."""
+        event = self._engine.jobs_enqueued
+        if gathering := self._scheduler.gathers_for():
+            event, seconds = self._engine.transactor.urgent_jobs_enqueued, min(seconds, gathering)
+        if gathering or not is_active:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await event.wait()
 
-    def _hurry(self) -> None:
-        """Have the next round come at once, since a job has further steps."""
-        self._scheduler.hurry()
+    def _wake(self) -> None:
+        """Have the next round come at once."""
+        self._engine.jobs_enqueued.set()
         self._engine.transactor.urgent_jobs_enqueued.set()
 
-    async def _claim(self, paused: Container[int]) -> dict[int, list[bytes]]:
+    def _hurry(self) -> None:
+        """Have the next round come at once and claim all kinds, since a job has further steps."""
+        self._scheduler.hurry()
+        self._wake()
+
+    async def _claim(self, shards: Iterable[int], paused: Container[int]) -> dict[int, list[bytes]]:
         now_ms, busy = self._now_ms(), self._scheduler.busy()
-        lanes = {n: busy.get(n, []) + [Lane(None, False)] * (n in paused) for n in range(SHARDS)}
+        lanes = {n: busy[n] + [Lane(None, False)] * (n in paused) for n in shards}
         return await self._engine.store.claim(lanes, now_ms, now_ms + CLAIM_MS)
+
+    async def _follow_up(self, claimed: dict[int, list[bytes]], guard: RewindGuard) -> None:
+        """Take erasures through their next steps for a moment, without a whole round for each."""
+        until = monotonic() + _FOLLOW_UP
+        shards = [n for n, own in claimed.items() if own and lane_of(own[0]).is_urgent]
+        while shards and monotonic() < until:
+            with overdraft.allowed():
+                claimed = await self._claim(shards, paused=shards)
+            if shards := [shard for shard in shards if claimed[shard]]:
+                await self._scheduler.run(claimed, guard)
 
     async def _run_batch(self, batch: Batch, guard: RewindGuard) -> None:
         """Run a batch's jobs. Matching and purges may last for minutes, so they are handed on."""
@@ -164,15 +191,15 @@ class JobRunner:
         """Re-evaluate connections that were written, passed a deadline or watch a written row."""
         reevaluations, deadlines = _only(Reevaluate, due), _only(Deadline, due)
         pages = await fanout.next_pages(self._engine.store, grouped(_only(Fanout, due)))
-        written: dict[ShardTenant, list[tuple[Key, Instant]]] = defaultdict(list)
+        written: dict[ShardTenant, list[Due]] = defaultdict(list)
         for shard, job in reevaluations:
-            written[shard, job.tenant] += job.editions
-        affected: dict[ShardTenant, list[tuple[Key, Instant]]] = defaultdict(list)
+            written[shard, job.tenant] += [Due(key, arrived=at) for key, at in job.editions]
+        affected: dict[ShardTenant, list[Due]] = defaultdict(list)
         for shard, deadline in deadlines:
-            affected[shard, deadline.tenant].append((deadline.key, NEVER))
+            affected[shard, deadline.tenant].append(Due(deadline.key))
         for page in pages:
             for tenant, keys in page.connections():
-                affected[page.shard, tenant] += zip(keys, repeat(NEVER))
+                affected[page.shard, tenant] += map(Due, keys, repeat(page.fanout.row))
         # The rule finishes a deadline's job, unless it was retried after the deadline had moved.
         passed = [(shard, job) for shard, job in deadlines if job.due < self._engine.clock()]
 
@@ -188,12 +215,10 @@ class JobRunner:
 
         progress = fanout.progress(pages, self._now_ms())
         await self._send(outbox, guard, [*reevaluations, *passed], progress)
-        if any(page.next_watcher for page in pages):
+        if any(page.cursor or page.next_watcher for page in pages):  # other shards may have more
             self._hurry()
 
-    async def _evaluate(
-        self, work: Work[tuple[Key, Instant]], guard: RewindGuard, is_alone: bool
-    ) -> list[Notify]:
+    async def _evaluate(self, work: Work[Due], guard: RewindGuard, is_alone: bool) -> list[Notify]:
         """Return the notices that are due. `is_alone` says that one job named many connections."""
         try:
             return await self._transactor.run(notices.reevaluate, work, guard, _halve)
@@ -239,9 +264,9 @@ def _redact_expired(tx: Transaction, expiries: list[Expire]) -> Loading[None]:
         tx.finish(job)
 
 
-def _enqueue_singly(tx: Transaction, editions: list[tuple[Key, Instant]]) -> Loading[None]:
+def _enqueue_singly(tx: Transaction, due: list[Due]) -> Loading[None]:
     yield
-    for edition in editions:
+    for edition in {(each.key, each.arrived) for each in due}:
         tx.enqueue_reevaluations([edition])
 
 

@@ -21,13 +21,15 @@ from ..matching import Spawn
 from ..rewind import RewindGuard
 
 _BATCHES = 4  # under way in a shard: this many urgent ones, and as many others
+_SHARED_FANOUTS = 4  # under way, after which a worker leaves the other shards' to other workers
 _SLOTS = 2  # so that Python works on one batch while Redis or Kafka works on the other
 _TURN = 0.025  # seconds. Batches that took shorter turns would push each other out of the cache
 _PATIENCE = 0.02  # seconds that a round waits for its batches
 _GATHER = 0.25  # seconds from one small claim of jobs that are not urgent to the next
-_MANY_JOBS = 200  # fill a batch that lanes share, and are the most that a claim takes from a lane
+_MANY_JOBS = 200  # fill a batch that lanes share, and a shard's claim in claim.lua
 _CROWD = 4  # small lanes in one claim, from which on they share batches
 _SMALL_BYTES = 1_000  # of a lane's jobs
+_SHARED_LANE = Lane(EVERY_TENANT, False)
 
 
 class Batch(Struct):
@@ -72,9 +74,11 @@ class Scheduler:
 
     def busy(self) -> dict[int, list[Lane]]:
         """Return, by shard, the lanes in which no more jobs should be claimed for now."""
-        busy: dict[int, list[Lane]] = defaultdict(list)
-        for shard in range(SHARDS) if self.gathers_for() else ():
-            busy[shard].append(Lane(None, False))
+        running = [lane for b in self._running.values() for own in b.lanes.values() for lane in own]
+        everywhere = [Lane(None, False)] if self.gathers_for() else []
+        if running.count(_SHARED_LANE) >= _SHARED_FANOUTS:
+            everywhere.append(_SHARED_LANE)
+        busy = {shard: everywhere.copy() for shard in range(SHARDS)}
         for batch in self._running.values():
             for shard, lanes in batch.lanes.items():
                 busy[shard] += lanes

@@ -1,5 +1,6 @@
 """Decides whether one premise holds, is broken or is unproven."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -43,12 +44,17 @@ class _CurrentVersions(Struct, gc=False):
     statements: set[tuple[bytes | None, bytes | None]]
 
 
+def prefetch(tx: Transaction, names: Collection[bytes]) -> None:
+    """Prefetch rows that premises name. A source may be the tenant's own or a shared one."""
+    tx.prefetch(names)
+    if shared := [name for name in names if name[:1] in row_names.SOURCES]:
+        tx.shared.prefetch([row_names.TENANT, *shared])
+
+
 def load(tx: Transaction, premises: list[Premise]) -> Loading[None]:
     """Load the rows that these premises usually need, so that each is evaluated only once."""
     targets = [(premise.target, premise.pin) for premise in premises]
-    tx.prefetch([name for name, _ in targets])
-    if shared := [name for name, _ in targets if name[:1] in row_names.SOURCES]:
-        tx.shared.prefetch([row_names.TENANT, *shared])
+    prefetch(tx, [name for name, _ in targets])
     yield
     pins = [(name, pin) for name, pin in targets if isinstance(pin, int)]
     stored = yield from tx.load_each([name for name, _ in pins], tx.timeline)

@@ -14,6 +14,7 @@ from itertools import chain
 from typing import cast
 
 import msgspec
+from msgspec import Struct
 
 from ...messages import results
 from ...messages.schemas import Status
@@ -24,6 +25,7 @@ from ...state.transaction import IndexRange, Loading, Transaction
 from ...values.batches import batched
 from ...values.ids import Key, digest
 from ...values.times import FOREVER, NEVER, Instant
+from ..status import premises
 from ..status.connections import DEEP, Evaluation, Evaluator, KnownStatuses, Support, trace_nearby
 from . import erasure
 from .notice_messages import notice_id
@@ -35,22 +37,28 @@ _DOWNSTREAM = 8  # dependants followed for each connection that was read upstrea
 _FEW = 8  # connections, for which a row each costs less than a page of the index
 _OPEN = ("valid", "inspect", "reopened")  # the statuses that depend on premises
 _ANY_WATCHER_OF_A_CONNECTION = IndexRange(row_names.NOTICE_WATCHERS, row_names.END, 1, True)
-_NOTHING = frozenset[bytes](), frozenset[bytes]()
 
 _decode_last_notice = msgspec.msgpack.Decoder(LastNotice).decode
 _once_for_a_support = lru_cache(maxsize=8)  # the connections of a fan-out often share one
 
 
-def reevaluate(tx: Transaction, editions: list[tuple[Key, Instant]]) -> Loading[Notify | None]:
-    """Re-evaluate connections, and return the job that has their notices, for the caller to run.
+class Due(Struct, frozen=True, gc=False):
+    """A connection that must be re-evaluated, and why."""
 
-    An instant other than NEVER names an edition that has just arrived.
+    key: Key
+    written: bytes = b""  # a row that it watches has been written
+    arrived: Instant = NEVER  # this edition of it has just arrived
+
+
+def reevaluate(tx: Transaction, due: list[Due]) -> Loading[Notify | None]:
+    """Re-evaluate connections, and return the job that has their notices, for the caller to run.
 
     What lies upstream is brought up to date in the same commit. Otherwise a connection could be
     reopened through one whose own notice is skipped, and never hear that this was undone.
     """
     evaluator, notifier = Evaluator(tx), _Notifier(tx)
-    roots = dict(editions)
+    roots = {each.key: None for each in due}
+    premises.prefetch(tx, {each.written for each in due} - {b""})
     tx.prefetch([row_names.TENANT, *[row_names.CONNECTION + key.encode() for key in roots]])
     yield from notifier.load(roots)
     leaves, pending = notifier.split_off_leaves(roots)
@@ -70,7 +78,7 @@ def reevaluate(tx: Transaction, editions: list[tuple[Key, Instant]]) -> Loading[
         steps = yield from _in_steps(Evaluator(tx), leaves, None)
     for evaluations in steps:
         yield from notifier.update(evaluations)
-    if arrivals := [edition for edition in editions if edition[1] != NEVER]:
+    if arrivals := [(each.key, each.arrived) for each in due if each.arrived]:
         yield from _erase_late_arrivals(tx, arrivals)
     if not notifier.notices:
         return None
@@ -169,19 +177,19 @@ class _Notifier:
         if is_due and before.fingerprint.startswith(RECOVERED):  # which has only its id to compare
             id = notice_id(results.normal_key(tx.tenant, evaluation.key), before.sequence, now)
             is_due = before.fingerprint != RECOVERED + id.encode()
-        rows, shared_rows = _watched(evaluation.support) if status in _OPEN else _NOTHING
+        rows, shared_rows = _watched(evaluation.support) if status in _OPEN else ((), ())
         deadline, is_deep = _next_deadline(tx, evaluation, before), evaluation.depth >= DEEP
         return LastNotice(
             before.sequence + is_due, now, rows, shared_rows, deadline, status, is_deep
         )
 
     def _add_notice(self, evaluation: Evaluation, last: LastNotice) -> None:
-        premises = self.premises.setdefault(_encoded(evaluation.support), len(self.premises))
+        position = self.premises.setdefault(_encoded(evaluation.support), len(self.premises))
         edition = evaluation.edition
         alias, owner = (edition.alias, edition.owner) if edition else (None, None)
         self.notices.append(
             Notice(
-                evaluation.key, last.sequence, last.fingerprint, last.status, premises, alias, owner
+                evaluation.key, last.sequence, last.fingerprint, last.status, position, alias, owner
             )
         )
 
@@ -191,10 +199,12 @@ class _Notifier:
         if key not in self._with_watchers:
             tx.skip_fanout(name)
         if after.watching != before.watching:
-            tx.rewatch(key.encode(), before.watching, after.watching)
+            tx.rewatch(key.encode(), frozenset(before.watching), frozenset(after.watching))
         if after.watching_shared != before.watching_shared:
             watcher = tx.tenant.encode() + row_names.SEP + key.encode()
-            tx.shared.rewatch(watcher, before.watching_shared, after.watching_shared)
+            tx.shared.rewatch(
+                watcher, frozenset(before.watching_shared), frozenset(after.watching_shared)
+            )
         if after.deadline != before.deadline:
             if before.deadline:
                 tx.finish(Deadline(tx.tenant, key, before.deadline))
@@ -240,7 +250,7 @@ def _broken(support: Support) -> bytes:
 
 
 @_once_for_a_support
-def _watched(support: Support) -> tuple[frozenset[bytes], frozenset[bytes]]:
+def _watched(support: Support) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
     """Return all the rows that can change a status: the tenant's, and those of tenant `*`."""
     rows: set[bytes] = set()
     shared_rows: set[bytes] = set()
@@ -252,7 +262,7 @@ def _watched(support: Support) -> tuple[frozenset[bytes], frozenset[bytes]]:
     # An erase of the tenant needs no watching, since redaction writes each row that it covers.
     rows.discard(row_names.TENANT)
     shared_rows.discard(row_names.TENANT)
-    return frozenset(rows), frozenset(shared_rows)
+    return tuple(sorted(rows)), tuple(sorted(shared_rows))
 
 
 @_once_for_a_support

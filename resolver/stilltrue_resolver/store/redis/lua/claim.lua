@@ -2,8 +2,8 @@
 -- Claims jobs of one shard that are due, by postponing them until the claim runs out.
 --
 -- KEYS     the shard's jobs, scored by when each is due; its bookkeeping
--- ARGV     now, end of the claim (both in ms), most jobs, most bytes, a random fraction, and the
---          busy lanes in MessagePack: [[tenant or nil for all, is urgent], …]
+-- ARGV     now, end of the claim (both in ms), most bytes, a random fraction, and the busy
+--          lanes in MessagePack: [[tenant or nil for all, is urgent], …]
 -- Returns  the jobs, urgent ones first, and each lane's oldest first
 --
 -- Tenants take turns, so that one tenant's backlog does not hold up the others. Each tenant hashes
@@ -19,7 +19,8 @@ local LAPSES = "l" -- see store/protocol.py
 local LANES, FRACTION = 1024, 2 ^ -43 -- a lane and a due time just fit a double's 53 bits
 local URGENT = LANES / 2 -- the lanes below this one
 local SORT_JOBS, SORT_BYTES = 5000, 2000000 -- the most that one call moves into lanes
-local JOBS_PER_TURN, TURNS = 4, 50 -- each lane gets at most this many turns in one call
+local MOST_JOBS = 200 -- that one call takes from the urgent lanes, and again from the others
+local JOBS_PER_TURN = 4
 
 local function lane_number(tenant, is_urgent)
   return tonumber(redis.sha1hex(tenant or ""):sub(1, 4), 16) % URGENT + (is_urgent and 0 or URGENT)
@@ -39,20 +40,22 @@ local function sort_into_lanes()
   while jobs > 0 and bytes > 0 do
     local due = redis.call("ZRANGEBYSCORE", JOBS, LANES, NOW, "WITHSCORES", "LIMIT", 0, 16)
     if #due == 0 then return end
+    local moved = {}
     for n = 1, #due, 2 do
       if due[n + 1] % 1 > 0 then
         redis.call("HINCRBY", BOOKKEEPING, LAPSES .. redis.sha1hex(due[n]), 1)
       end
-      redis.call("ZADD", JOBS, lane_of(due[n]) + due[n + 1] * FRACTION, due[n])
+      moved[n], moved[n + 1] = lane_of(due[n]) + due[n + 1] * FRACTION, due[n]
       jobs, bytes = jobs - 1, bytes - #due[n]
     end
+    redis.call("ZADD", JOBS, unpack(moved))
   end
 end
 
 -- Returns the numbers of the urgent lanes, or of the others, that hold jobs and are not busy.
 local function ready_lanes(is_urgent)
   local lanes, busy = {}, {}
-  for _, lane in ipairs(cmsgpack.unpack(ARGV[6])) do
+  for _, lane in ipairs(cmsgpack.unpack(ARGV[5])) do
     if lane[2] == is_urgent then
       if not lane[1] then return lanes end
       busy[lane_number(lane[1], is_urgent)] = true
@@ -70,8 +73,8 @@ end
 
 -- Adds jobs from these lanes to `claimed`.
 local function claim(lanes, claimed)
-  local most, room, start = #claimed + ARGV[3], tonumber(ARGV[4]), math.floor(ARGV[5] * #lanes)
-  for _ = 1, TURNS do
+  local most, room, start = #claimed + MOST_JOBS, tonumber(ARGV[3]), math.floor(ARGV[4] * #lanes)
+  while #lanes > 0 do
     local unfinished = {}
     for n = 1, #lanes do
       if room <= 0 or #claimed >= most then return end
