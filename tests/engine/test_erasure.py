@@ -301,3 +301,15 @@ async def test_a_chunk_written_after_its_sources_erase_keeps_its_text(rig, jobs_
     await rig.drain()
     (version,) = (await rig.ask({"op": "history", "id": "m"}))["versions"]
     assert version["content"] == "LATER"
+
+
+@pytest.mark.parametrize("order", permutations(range(3)), ids=str)
+async def test_an_erase_after_a_move_takes_the_overwritten_copy_in_any_order(rig, order):
+    original = {"tenant": "t"} | record("m", 1, "SECRET", "old")
+    moved = {"tenant": "t"} | record("m", 1, "SECRET", "new", fact_moved_at="2025-01-02")
+    erase = {"tenant": "t"} | ending("erase", 3, fact_id="new")
+    writes = [rig.decode("writes", message) for message in (original, moved, erase)]
+    for number in order:
+        await rig.engine.apply([writes[number]])
+        await rig.drain()
+    assert b"SECRET" not in await rig.dump()

@@ -83,7 +83,8 @@ class Parser:
             instant, written = fields.instant_and_written(record, instant)
             ends = (*fields.deadlines(record), fields.chunk_source(record.source))
             version = Version(instant, sent, position, body, fact, alias, *ends, written=written)
-        return Put(tenant, row_names.RECORD + key.encode(), instant, key, version)
+        is_move = record.fact_moved_at is not None
+        return Put(tenant, row_names.RECORD + key.encode(), instant, key, version, is_move)
 
     def connection(self, message: bytes | None, sent: Instant, position: int) -> Write:
         """Parse a message from the connections topic."""

@@ -51,6 +51,7 @@ class RecordMessage(Struct, gc=False):
     expires_at: Time | None = None
     valid_from: Time | None = None
     source: Any = None
+    fact_moved_at: Any = None
     fact_id: Any = None  # read only to refuse it: the fact value belongs in `metadata`
 
 

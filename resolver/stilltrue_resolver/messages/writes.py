@@ -20,6 +20,7 @@ class Put(Struct, gc=False):
     instant: Instant
     key: Key
     version: Version
+    is_move: bool = False  # it repeats a version, with its text, under another fact
 
 
 class TombstoneWrite(Struct, gc=False):

@@ -13,6 +13,7 @@ from msgspec.structs import astuple, force_setattr
 from . import row_names
 from .rows import Fact, Timeline, Version
 
+_WORTH_SHORTENING = 4_000  # bytes; a longer message would gain about a hundredth
 _RARE_OF_VERSION = astuple(Version(0, 0, 0, None))[5:]
 _RARE_OF_TIMELINE = astuple(Timeline())[1:]
 
@@ -47,7 +48,7 @@ def decode_copies(stored: bytes) -> tuple[Version, ...]:
 def _shortened(versions: tuple[Version, ...]) -> list[tuple[Any, ...]]:
     shortened = []
     for version in versions:
-        if body := version.body:
+        if (body := version.body) and len(body) < _WORTH_SHORTENING:
             body = (
                 body.replace(b'"tenant":', b"\xf5", 1)
                 .replace(b'"content":', b"\xf6", 1)

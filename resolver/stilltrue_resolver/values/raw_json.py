@@ -48,7 +48,8 @@ def validate(message: bytes | None, is_event_data: bool = False) -> bytes:
 
 def may_hold(message: bytes, word: bytes) -> bool:
     """Return False only if a message, once decoded, cannot have this lower-case word in it."""
-    return max(map(message.find, (word, cloudevents.MARK))) >= 0 or bool(_ESCAPED_LETTER(message))
+    is_plain = message.find(cloudevents.MARK) < 0 and not _ESCAPED_LETTER(message)
+    return message.find(word) >= 0 or not is_plain
 
 
 def _is_restore(message: bytes) -> bool:

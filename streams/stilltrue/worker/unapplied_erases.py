@@ -27,7 +27,7 @@ from .state import decode
 
 _CHECK_INTERVAL = 0.5  # seconds
 _STALLED_CHECKS = 10  # for one partition while others move, since a backlog is read in turns
-_BATCH = 1_000
+_BATCH = 5_000
 _MAX_AHEAD = 10_000  # erases, since each takes a little room in a Redis that may have none
 
 
@@ -75,7 +75,8 @@ class UnappliedErases(LoopService):
         waiting = [(name, at) for name, at in applied.items() if at < ends[name]]
         is_stalled |= bool(self._checks) and self._checks.keys() <= set(waiting)
         self._checks = Counter({position: self._checks[position] + 1 for position in waiting})
-        if is_stalled or max(self._checks.values(), default=0) > _STALLED_CHECKS:
+        is_one_stalled = max(self._checks.values(), default=0) > _STALLED_CHECKS
+        if is_stalled or is_one_stalled:
             stable = await cluster.positions(topics, END, committed=True)
             oldest = await cluster.positions(topics, START)
             names = {
@@ -83,7 +84,7 @@ class UnappliedErases(LoopService):
             }
             starts = {p: max(oldest[p], applied[n], self._read.get(n, 0)) for p, n in names.items()}
             if unread := {p: start for p, start in starts.items() if start < stable[p]}:
-                await self._search(unread, stable, names)
+                await self._search(unread, stable, names, {} if is_one_stalled else dict(waiting))
             async for partition, name, is_transactional, records in self._lookahead.batches(ends):
                 self.active_at = monotonic()
                 if not is_transactional:
@@ -92,9 +93,9 @@ class UnappliedErases(LoopService):
             self._ahead = 0
 
     async def _search(
-        self, starts: Positions, ends: Positions, names: dict[Partition, str]
+        self, starts: Positions, ends: Positions, names: dict[Partition, str], stalled_at: Offsets
     ) -> None:
-        """Apply the committed erases between these offsets."""
+        """Apply the committed erases between these offsets, or until Redis passes `stalled_at`."""
         consumer = Consumer(self._kafka.settings)
         try:
             await consumer.start_at(starts)
@@ -107,7 +108,9 @@ class UnappliedErases(LoopService):
                     self.active_at = monotonic()
                     await self._apply_ahead(partition, names[partition], records)
                 self._read |= {names[p]: offset for p, offset in consumer.positions().items()}
-                await asyncio.sleep(0)
+                stored = await Fence.read(self._engine.store)
+                if any(stored.lowest(name) > at for name, at in stalled_at.items()):
+                    return
         except PositionLost:
             pass  # retention has moved on, and the next check starts from there
         finally:

@@ -8,7 +8,6 @@ from ...state import losing_copies, retractions, row_names, timelines
 from ...state.rows import Retraction, Timeline, Version
 from ...state.timelines import Copies
 from ...state.transaction import Transaction
-from ...values import raw_json
 from ...values.ids import Key
 from ...values.times import Instant
 from ..episodes import hooks
@@ -68,12 +67,6 @@ def redacted(tx: Transaction, name: bytes, copies: Copies, drawn: IsDrawn | None
         timeline.redacted |= erased
         results.append(copy)
     return tuple(results)
-
-
-def is_move(copy: Version) -> bool:
-    """Return whether a copy says that it moves its version to another fact."""
-    body = copy.body or b""
-    return b"fact_moved_at" in body and raw_json.field(body, "fact_moved_at") is not None
 
 
 def are_grounds_erased(tx: Transaction, record: Timeline, retraction: Retraction) -> bool:

@@ -118,7 +118,8 @@ def _put(tx: Transaction, put: Put, follow_up: _FollowUp) -> None:
         copies = timelines.merged_with_stored(tx, name, timeline, stored, version)
         if copies is stored:
             return
-        timeline.moved |= any(map(redaction.is_move, (version, stored[0])))
+    if put.is_move:
+        timeline.moved = True
     if stored or is_covered or version.expires_at:
         copies = redaction.redacted(tx, name, copies)  # such text never reaches the store
         if any(copy.erased for copy in copies):
