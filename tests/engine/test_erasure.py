@@ -303,7 +303,7 @@ async def test_a_chunk_written_after_its_sources_erase_keeps_its_text(rig, jobs_
     assert version["content"] == "LATER"
 
 
-@pytest.mark.parametrize("order", permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
 async def test_an_erase_after_a_move_takes_the_overwritten_copy_in_any_order(rig, order):
     original = {"tenant": "t"} | record("m", 1, "SECRET", "old")
     moved = {"tenant": "t"} | record("m", 1, "SECRET", "new", fact_moved_at="2025-01-02")

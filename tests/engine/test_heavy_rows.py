@@ -11,7 +11,7 @@ from stilltrue_resolver.engine import JobRunner
 from stilltrue_resolver.engine.jobs import erasures
 from stilltrue_resolver.rules.queries import check
 from stilltrue_resolver.rules.status import premises, tombstones
-from stilltrue_resolver.state.encoding import decode_timeline
+from stilltrue_resolver.state.encoding import decode_record
 from stilltrue_resolver.state.rows import Retraction
 from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.store.protocol import shard_of
@@ -152,7 +152,7 @@ async def test_retractions_leave_rows_small_and_their_grounds_are_erased(metered
 async def test_retractions_move_out_of_a_row_of_format_1(metered):
     await write(metered, [record("m", day, f"text {day}") for day in (1, 2, 3)])
     rows = metered.store.shards[shard_of("t")].tenants["t"].rows
-    timeline, at = decode_timeline(rows[b"rm"]), times.parse("2025-01-09", "at")
+    timeline, at = decode_record(rows[b"rm"]), times.parse("2025-01-09", "at")
     timeline.retractions = (Retraction(at, timeline.latest[0].instant, b'"why 3"'),)
     rows[b"rm"] = msgspec.msgpack.encode(timeline)
     await metered.put("writes", ending("retract", 9, id="m", version="2025-01-02", grounds="why 2"))

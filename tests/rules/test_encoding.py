@@ -27,7 +27,7 @@ def test_any_message_comes_back_byte_for_byte(seed):
     body = json.dumps(message(rng), separators=separators, ensure_ascii=False).encode()
     copies = Version(1, 2, 3, body, b"f"), Version(1, 1, 1, None, alias=7)
     assert encoding.decode_copies(encoding.encode(OLDER, copies)) == copies
-    assert encoding.decode_timeline(encoding.encode(b"rm", Timeline(copies))) == Timeline(copies)
+    assert encoding.decode_record(encoding.encode(b"rm", Timeline(copies))) == Timeline(copies)
 
 
 @pytest.mark.parametrize("kind", [Version, Timeline])
@@ -38,13 +38,13 @@ def test_no_field_that_is_set_is_left_out(kind):
         if type(field.default) in others and field.name != "retraction_summary":
             change = {field.name: others[type(field.default)]}
             row = Timeline((replace(version, **change),)) if kind is Version else Timeline(**change)
-            assert encoding.decode_timeline(encoding.encode(b"rm", row)) == row
+            assert encoding.decode_record(encoding.encode(b"rm", row)) == row
 
 
 def test_a_row_that_was_stored_in_full_reads_the_same_and_is_longer():
     body = b'{"tenant":"t","id":"m","content":"Lives in Berlin","updated_at":"2026-06-01"}'
     row = Timeline((Version(1, 2, 3, body),))
     full, short = msgpack.encode(row), encoding.encode(b"rm", row)
-    assert encoding.decode_timeline(full) == row
+    assert encoding.decode_record(full) == row
     assert b"Lives in Berlin" in short
     assert len(short) < len(full) - 50

@@ -12,7 +12,7 @@ from .transactor import Work
 
 _PART = 250  # writes. More would not fit the CPU's cache, and their commit would hold up Redis.
 _AT_ONCE = 4  # parts, so that Redis works on one while Python decides another
-_WORTH_A_PART = 100  # writes, for which round trips of their own pay
+_WORTH_A_PART = 60  # writes, for which round trips of their own pay
 _WRITES_PER_GROUP = 16  # for a tenant that workers contend for
 
 

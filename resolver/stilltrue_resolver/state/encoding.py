@@ -1,8 +1,9 @@
 """Encodes rows as MessagePack, and decodes them.
 
-Versions take up most of a store, so they are stored short. The fields at the end that few of them
-use are left out, and each common field name in the message becomes one byte that UTF-8 never holds.
-The user's own text stays as it is, so a search of Redis's files shows whether it was erased.
+The versions of records take up most of a store, so they are stored short. The fields at the end
+that few of them use are left out, and each common field name in the message becomes one byte that
+UTF-8 never holds. The user's own text stays as it is, so a search of Redis's files shows whether
+it was erased.
 """
 
 from typing import Any
@@ -18,25 +19,25 @@ _RARE_OF_VERSION = astuple(Version(0, 0, 0, None))[5:]
 _RARE_OF_TIMELINE = astuple(Timeline())[1:]
 
 _encode = Encoder().encode
-_decode_timeline = Decoder(Timeline).decode
 _decode_copies = Decoder(tuple[Version, ...]).decode
 
+decode_timeline = Decoder(Timeline).decode  # but not a record's
 decode_fact = Decoder(Fact).decode
 
 
 def encode(name: bytes, row: Any) -> bytes:
     """Encode the row with this name."""
-    if type(row) is Timeline:
+    if name[0] == row_names.RECORD_LETTER and type(row) is Timeline:
         latest, rare = _shortened(row.latest), astuple(row)[1:]
         return _encode((latest,) if rare == _RARE_OF_TIMELINE else (latest, *rare))
     return _encode(_shortened(row) if name[0] == row_names.VERSION_LETTER else row)
 
 
-def decode_timeline(stored: bytes) -> Timeline:
-    """Decode the row of a timeline."""
-    timeline = _decode_timeline(stored)
-    _restore_names(timeline.latest)
-    return timeline
+def decode_record(stored: bytes) -> Timeline:
+    """Decode the row of a record."""
+    record = decode_timeline(stored)
+    _restore_names(record.latest)
+    return record
 
 
 def decode_copies(stored: bytes) -> tuple[Version, ...]:

@@ -18,9 +18,9 @@ from msgspec import Struct, field
 from ..values.batches import batched
 from ..values.times import FOREVER, NEVER, Instant
 from . import large_texts, row_names
-from .encoding import decode_fact, decode_timeline
+from .encoding import decode_fact, decode_record, decode_timeline
 from .jobs import Job, Reevaluate
-from .row_names import FACT_LETTER
+from .row_names import FACT_LETTER, RECORD_LETTER
 from .rows import Fact, Timeline
 
 T = TypeVar("T")
@@ -166,7 +166,9 @@ class Transaction(Struct, eq=False):
             row = Fact() if name[0] == FACT_LETTER else Timeline()
         elif name[0] == FACT_LETTER:
             row = decode_fact(stored)
-        elif (row := decode_timeline(stored)).has_text_row:
+        elif name[0] != RECORD_LETTER:
+            row = decode_timeline(stored)
+        elif (row := decode_record(stored)).has_text_row:
             if (text_row := row_names.text(name)) not in rows:
                 self.needs.miss(self.snapshot.wanted_rows, text_row)
                 return Timeline()
@@ -181,7 +183,7 @@ class Transaction(Struct, eq=False):
     def skip_text(self, name: bytes) -> None:
         """Let a prefetched record be read without a large text, which the rule must not use."""
         if name not in self.read and (stored := self.snapshot.rows.get(name)):
-            self.read[name] = decode_timeline(stored)
+            self.read[name] = decode_record(stored)
 
     def row(self, name: bytes, decode: Callable[[bytes], T], empty: Callable[[], T]) -> T:
         """Return a row that is neither a timeline nor a fact."""
