@@ -68,6 +68,23 @@ def test_distant_workers_are_kept_busy_too():
     assert workers.done_at < 7  # the work takes five seconds
 
 
+def test_a_load_pauses_while_others_keep_the_workers_behind_and_then_speeds_up():
+    workers, load = Workers(10_000, 0.001), [Envelope("writes", b"alice", b"{}")] * 40_000
+    caught_up, sent_by_second = workers.caught_up, {}
+
+    async def behind_for_a_while(tenant):
+        now = asyncio.get_running_loop().time()
+        sent_by_second.setdefault(int(now), len(workers.received))
+        await asyncio.sleep(0.05 if 1 < now < 5 else 0)
+        return await caught_up(tenant)
+
+    with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
+        runner.run(Pacer().send(load, workers.send, behind_for_a_while))
+    assert 0 < sent_by_second[4] - sent_by_second[3] < 1_000
+    assert sent_by_second[7] - sent_by_second[6] > 9_000
+    assert workers.received == load
+
+
 def records(count):
     return [{"id": n, "content": "x"} for n in range(count)]
 

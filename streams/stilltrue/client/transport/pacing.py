@@ -2,7 +2,8 @@
 
 A strong request waits for every earlier write of every tenant, so a backlog delays everyone. A load
 therefore goes in slices, and a strong request follows each. Its result shows that the slice has
-been applied, and the time that it took sets the size of the next slice.
+been applied, and the time that it took sets the size of the next slice. If the workers are busy
+even for the smallest slices, the load pauses between those.
 """
 
 import asyncio
@@ -20,13 +21,15 @@ _TARGET_LAG = 0.02  # seconds of work that a load leaves waiting
 _IN_FLIGHT = 2  # slices, so that the workers have the next one when they finish
 _WRITE_BYTES = 1_000  # a write is about as much work as this many more bytes in it
 _SMALLEST, _LARGEST = UNPACED * _WRITE_BYTES, 20_000 * _WRITE_BYTES
+_LEAST_SHARE = 0.1  # of its time that a load spends sending, so that it ends however busy they are
+_MAX_PAUSE = 0.5  # seconds
 
 
 class Pacer:
     """Sizes the slices of one client's loads, and remembers the size from one to the next."""
 
     def __init__(self) -> None:
-        self._slice_work: float = _SMALLEST  # as `_work` counts it
+        self._slice_work: float = _SMALLEST  # as `_work` counts it; pauses make up for less
         self._quickest = inf  # seconds from sending a slice to its result, with nothing in the way
 
     async def send(
@@ -47,7 +50,7 @@ class Pacer:
 
         async def confirm(work: int, sent_at: float) -> None:
             if await caught_up(tenant):
-                self._adjust(work, clock() - sent_at)
+                await asyncio.sleep(self._adjust(work, clock() - sent_at))
 
         unsent, confirmations = deque(envelopes), deque[asyncio.Task[None]]()
         try:
@@ -66,17 +69,22 @@ class Pacer:
 
     def _take_slice(self, unsent: deque[Envelope]) -> list[Envelope]:
         writes, work = [], 0
-        while unsent and work < self._slice_work:
+        while unsent and work < max(self._slice_work, _SMALLEST):
             writes.append(unsent.popleft())
             work += _work(writes[-1])
         return writes
 
-    def _adjust(self, work: int, seconds: float) -> None:
-        """Scale the slices toward the target lag. The network's own delay is no lag."""
+    def _adjust(self, work: int, seconds: float) -> float:
+        """Scale the slices toward the target lag, and return the seconds to pause.
+
+        The network's own delay is no lag.
+        """
         self._quickest = min(self._quickest, seconds)
         target = max(_TARGET_LAG, self._quickest)  # less would leave distant workers mostly idle
-        factor = target / max(seconds - self._quickest, target / 1.5)
-        self._slice_work = min(max(work * factor, _SMALLEST), _LARGEST)
+        wanted = self._slice_work if self._slice_work < _SMALLEST else work
+        wanted *= target / max(seconds - self._quickest, target / 1.5)
+        self._slice_work = min(max(wanted, _LEAST_SHARE * _SMALLEST), _LARGEST)
+        return min(_MAX_PAUSE, seconds * max(0, _SMALLEST / self._slice_work - 1))
 
 
 def _work(envelope: Envelope) -> int:
