@@ -25,6 +25,8 @@ from .meter import metered
 from .report import note
 
 TIMEOUT_SECONDS = 600
+# Kafka's default size. The embedded broker's smaller heap stops it for 20 ms every two seconds.
+_BROKER_HEAP = ("-Xms1g", "-Xmx1g", "-Xmn800m", "-XX:SurvivorRatio=30", "-XX:+AlwaysPreTouch")
 
 
 class Failed(Exception):
@@ -41,8 +43,11 @@ def require(condition, message):
 def servers(scale, run_seconds, total_seconds):
     """Yield a `Bench` on a temporary Kafka and Redis, with time limits for its attempts."""
     deadline = perf_counter() + total_seconds
-    with TemporaryDirectory(prefix="stilltrue-bench-") as folder, Stack(Path(folder)) as stack:
-        yield Bench(stack, scale, run_seconds, deadline)
+    with TemporaryDirectory(prefix="stilltrue-bench-") as folder:
+        stack = Stack(Path(folder))
+        stack.kafka.heap_options = _BROKER_HEAP
+        with stack:
+            yield Bench(stack, scale, run_seconds, deadline)
 
 
 class Bench:

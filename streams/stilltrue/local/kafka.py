@@ -1,6 +1,7 @@
 """A one-node KRaft Kafka."""
 
 import json
+from collections.abc import Sequence
 
 from .cache import kafka_jars
 from .errors import needs_extra
@@ -33,8 +34,9 @@ DEFAULTS = {
 }
 
 JVM_OPTIONS = [
-    "-Xmx512m",
     "-XX:+UseSerialGC",
+    "-XX:MetaspaceSize=128m",  # these two spare it full collections while it loads and compiles
+    "-XX:ReservedCodeCacheSize=240m",
     "-XX:TieredStopAtLevel=1",  # the optimizing compiler would take a third of a core for minutes
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",  # a killed JVM would leave a file in the temporary folder
@@ -49,6 +51,7 @@ class KafkaServer(EmbeddedServer):
 
     name = "Kafka"
     ready_line = "Kafka Server started"
+    heap_options: Sequence[str] = ("-Xmx512m",)
 
     @property
     def address(self) -> str:
@@ -62,7 +65,7 @@ class KafkaServer(EmbeddedServer):
         first_folder = settings["log.dirs"].split(",")[0]
         if not (self.data / first_folder / "meta.properties").exists():
             self._format(java)
-        return [*java, "kafka.Kafka", PROPERTIES]
+        return [*java, *self.heap_options, "kafka.Kafka", PROPERTIES]
 
     def _settings(self) -> dict[str, str]:
         # A static quorum keeps no address on disk, so the ports may differ at each start.
