@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
 
 import pytest
+from msgspec.structs import replace
 
 from stilltrue import admin
 from stilltrue.kafka import data_loss, topics
@@ -156,7 +157,7 @@ async def test_a_deposed_leader_misleads_no_reader(brokers, cluster):
         for tail in tails:
             await tail.start()
             undo.push_async_callback(tail.close)
-        await deliver(readers[0].producer, *(m._replace(headers=[("new", b"")]) for m in batch))
+        await deliver(readers[0].producer, *(replace(m, headers=[("new", b"")]) for m in batch))
         for tail in tails:
             records = []
             while len(records) < len(batch):

@@ -1,6 +1,7 @@
 """What the engine needs of Kafka: sending results and notices, end offsets, and retention."""
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from time import monotonic
 from typing import Any
 
@@ -38,9 +39,10 @@ class KafkaBroker:
         names = {message.topic for message in messages}
         missing = await self.missing(names)
         full = {name: self.settings.topic(RESULTS if name in missing else name) for name in names}
-        batch = [Message(full[m.topic], m.key, m.value, (), _partition_of(m)) for m in messages]
-        if traces:
-            batch = [m._replace(headers=trace) for m, trace in zip(batch, traces, strict=True)]
+        batch = [
+            Message(full[message.topic], message.key, message.value, trace, _partition_of(message))
+            for message, trace in zip(messages, traces or repeat(()), strict=False)
+        ]
         try:
             await self.producer.send(batch)
         except Unavailable:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ..settings import Settings
 from .consumer import Partition, Record
 from .producer.message import HEADER as HEADER
@@ -26,7 +28,7 @@ def dead_letter(settings: Settings, partition: Partition, record: Record, error:
         "timestamp": first_sent_ms(record),
     }
     notes = [(HEADER + name, str(data).encode()) for name, data in added.items()]
-    letter = refused._replace(headers=[*refused.headers, *notes])
+    letter = replace(refused, headers=[*refused.headers, *notes])
     return cut_dead_letter(letter, _MAX_BYTES) if refused.size() > _MAX_BYTES else letter
 
 

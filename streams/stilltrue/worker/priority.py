@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 
 _MAX_YIELD = 0.01  # seconds, so that a flood of requests slows the jobs but never stops them
-_HOPS = 12  # iterations of the event loop that a request takes from its socket to being served
+_HOPS = 6  # iterations of the event loop that a request takes from its socket to being served
 
 
 async def let_requests_start() -> None:

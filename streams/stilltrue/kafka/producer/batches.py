@@ -24,8 +24,8 @@ def packed(messages: list[Message], refused_bytes: int | None = None) -> list[Ba
     most_bytes = min(_BATCH_BYTES, refused_bytes // 2) if refused_bytes else _BATCH_BYTES
     batches, now_ms, start = [], int(time() * 1_000), 0
     builder = DefaultRecordBatchBuilder(_FORMAT, *_PLAIN, most_bytes)
-    for n, (_, key, value, headers, _) in enumerate(messages):
-        while not builder.append(n - start, now_ms, key, value, list(headers)):
+    for n, message in enumerate(messages):
+        while not builder.append(n - start, now_ms, message.key, message.value, [*message.headers]):
             batches.append(Batch(messages[start:n], builder.build()))
             builder, start = DefaultRecordBatchBuilder(_FORMAT, *_PLAIN, most_bytes), n
     return [*batches, Batch(messages[start:], builder.build())]

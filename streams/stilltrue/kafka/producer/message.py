@@ -1,12 +1,13 @@
 """A message that is ready to send."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 HEADER = "stilltrue."  # starts the name of every header that is added to a dead letter
 
 
-class Message(NamedTuple):
+class Message(Struct, frozen=True, gc=False):
     """A message to send. `topic` is the full name."""
 
     topic: str

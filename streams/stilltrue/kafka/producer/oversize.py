@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 import msgspec
+from msgspec.structs import replace
 
 from stilltrue_resolver import RESULTS
 
@@ -27,7 +28,7 @@ def shortened(settings: Settings, message: Message) -> Message | None:
     if shorter != message:
         return shorter
     if topics.is_reply_topic(settings, message.topic):  # its owner must not stop the workers
-        return message._replace(topic=settings.topic(RESULTS))
+        return replace(message, topic=settings.topic(RESULTS))
     return None
 
 
@@ -49,7 +50,7 @@ def _trimmed_notice(message: Message) -> Message:
     if notice.get("truncated") or not (notice.get("holding") or notice.get("unproven")):
         notice |= {"changed": changed[: len(changed) // 2], "why": None}
     notice |= {"holding": [], "unproven": [], "truncated": True}
-    return message._replace(value=msgspec.json.encode(notice))
+    return replace(message, value=msgspec.json.encode(notice))
 
 
 class _Addressed(msgspec.Struct):
@@ -62,4 +63,4 @@ def _too_large_error(message: Message) -> Message:
     address = msgspec.structs.asdict(msgspec.json.decode(message.value or b"", type=_Addressed))
     why = f"The result does not fit {message.topic}. Ask for less, or raise its max.message.bytes."
     error = {"status": "error", "error": {"code": "too_large", "message": why}}
-    return message._replace(value=msgspec.json.encode(address | error))
+    return replace(message, value=msgspec.json.encode(address | error))

@@ -88,8 +88,8 @@ class StateConsumer(LoopService):
                 await self._start_storing(batch, fence)
                 # With a backlog, the next batch is decoded while Redis stores this one.
                 await self._in_flight.finish(leaving=1 if size_of(batch) >= _BATCH else 0)
-                await self._notices.start_storing(fence)
                 if await self._housekeeping(fence):
+                    await self._notices.start_storing(fence)  # last, as housekeeping waits for it
                     self._fence = fence
         except (Fenced, PositionLost, _BatchFailed):
             await asyncio.sleep(0.02)
