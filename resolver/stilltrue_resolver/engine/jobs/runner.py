@@ -48,8 +48,8 @@ T = TypeVar("T")
 _InShards = Sequence[tuple[int, T]]  # each item after the number of its shard
 
 CLAIM_MS = jobs.CLAIM // MILLISECOND
-_BATCH = 500  # items that share their reads and their commit
-_TENANT_COST = 8  # items that take as long as a tenant does by itself
+_BATCH = 625  # items that share their reads and their commit
+_TENANT_COST = 10  # items that take as long as a tenant does by itself
 _REEVALUATION_BYTES = 128_000_000  # for one connection; more would endanger the worker
 _FOLLOW_UP = 0.005  # seconds, for which other shards' jobs then wait
 _STUCK_AFTER = 300  # seconds, after which a step counts as failed
