@@ -28,11 +28,12 @@ def writes_in(batch: Batch, parser: Parser) -> tuple[list[Write], list[Refusal]]
         records = [record for records in of_topic.values() for record in records]
         timestamps = [record.timestamp for record in records]
         instants = {ms: from_ms(ms) for ms in set(timestamps)}
+        firsts = zip(map(_first_position, of_topic), of_topic.values(), strict=True)
         parsed = parser.read_all(
             topic.rpartition(".")[2],
             [record.value for record in records],
             map(instants.__getitem__, timestamps),
-            [_first_position(p) + record.offset for p in of_topic for record in of_topic[p]],
+            [first + record.offset for first, records in firsts for record in records],
         )
         writes += parsed.accepted
         if parsed.refused:
