@@ -202,3 +202,25 @@ async def test_a_send_to_a_missing_topic_fails(kafka, prefix, names):
     async with clients(Settings(kafka=kafka.address), f"{prefix}.missing") as (send, _):
         with pytest.raises(Unavailable, match="missing does not exist"):
             await send(b"text")
+
+
+async def test_a_batch_over_the_fetch_size_is_read_while_other_partitions_stay_busy(kafka, prefix):
+    settings, topic, large = Settings(kafka=kafka.address), f"{prefix}.large", b"x" * 2_000_000
+    async with topics.admin(settings) as client:
+        config = {"max.message.bytes": str(topics.MESSAGE_BYTES)}
+        await client.create_topics([NewTopic(topic, 4, 1, topic_configs=config)])
+    cluster = Cluster(settings)
+    await until(lambda: _exist(cluster, [topic]))
+    await cluster.close()
+    producer, consumer = Producer(settings), Consumer(settings)
+
+    async def large_is_read():
+        await producer.send([Message(topic, None, b"small", partition=n) for n in (0, 1, 3)])
+        return large in await values(consumer)
+
+    try:
+        await producer.send([Message(topic, None, large, partition=2)])
+        await consumer.start_at({(topic, number): 0 for number in range(4)})
+        await until(large_is_read)
+    finally:
+        await asyncio.gather(producer.close(), consumer.close())

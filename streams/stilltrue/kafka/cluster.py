@@ -17,7 +17,7 @@ from stilltrue_resolver import Offsets, Unavailable, Unusable
 from ..settings import Settings
 from . import connection
 from .aiokafka_compat.clients import Client
-from .aiokafka_compat.fetch import fetch_request
+from .aiokafka_compat.fetch import fetch
 from .aiokafka_compat.list_offsets import offsets_request
 from .aiokafka_compat.metadata import NO_ID, Topic
 from .consumer import Partition, Positions
@@ -102,9 +102,9 @@ class Cluster:
 
     async def fetch(self, leader: int, partition: Partition, offset: int) -> bytes:
         """Return some of a partition's batches from this offset on, committed or not."""
-        request = fetch_request({TopicPartition(*partition): offset}, wait_ms=0, committed=False)
+        offsets = {TopicPartition(*partition): offset}
         async with self._connection() as client:
-            for _, error, _, batches in await client.send(leader, request):
+            for _, error, _, batches in await fetch(client, leader, offsets, 0, committed=False):
                 if error:
                     raise errors.for_code(error)(partition[0])
                 return bytes(batches)
@@ -230,7 +230,7 @@ async def _list_offsets(
     replies = [await requests[0]] if len(requests) == 1 else await asyncio.gather(*requests)
     offsets: Offsets = {}
     for name, partitions in (topic for reply in replies for topic in reply.topics):
-        for number, error, offset in partitions:
+        for number, error, _, offset, _ in partitions:
             if error in _LEADER_CHANGING:
                 raise _NoLeader(f"The leader of {name} partition {number} is changing.")
             if error:

@@ -13,7 +13,7 @@ from aiokafka import TopicPartition, errors
 from aiokafka.consumer import fetcher
 
 from ..connection import ignore_failure
-from .fetch import Fetched, fetch_request
+from .fetch import Fetched, fetch
 from .record_parser import Unread
 
 POLL_BYTES = 8_000_000  # decompressed; a poll returns no further record once it has this much
@@ -69,8 +69,8 @@ class Fetcher(fetcher.Fetcher):  # type: ignore[misc]
 
     async def close(self) -> None:
         """Stop fetching."""
-        for fetch in self._fetches.values():
-            fetch.cancel()
+        for task in self._fetches.values():
+            task.cancel()
         await super().close()
 
     def _get_actions_per_node(self, assignment: Any) -> Any:
@@ -112,7 +112,7 @@ class Fetcher(fetcher.Fetcher):  # type: ignore[misc]
         return taken
 
     def _start_fetches(self) -> None:
-        for node in [node for node, fetch in self._fetches.items() if fetch.done()]:
+        for node in [node for node, task in self._fetches.items() if task.done()]:
             self._fetches.pop(node).result()
         states = list(self._states().items())
         first = random.randrange(len(states) or 1)  # any but the first may be left out for its size
@@ -121,13 +121,13 @@ class Fetcher(fetcher.Fetcher):  # type: ignore[misc]
         for partition, state in states[first:] + states[:first]:
             by_leader[leader_of(partition)][partition] = state.position
         for node in by_leader.keys() - self._fetches.keys() - {None, -1}:
-            fetch = self._fetches[node] = asyncio.create_task(self._fetch(node, by_leader[node]))
-            fetch.add_done_callback(ignore_failure)  # the next poll raises it
+            task = self._fetches[node] = asyncio.create_task(self._fetch(node, by_leader[node]))
+            task.add_done_callback(ignore_failure)  # the next poll raises it
 
     async def _fetch(self, node: int, offsets: dict[TopicPartition, int]) -> None:
-        request = fetch_request(offsets, self._fetch_max_wait_ms, committed=True)
         try:
-            reply = await self._client.send(node, request)
+            wait_ms = self._fetch_max_wait_ms
+            reply = await fetch(self._client, node, offsets, wait_ms, committed=True)
         except errors.KafkaError:
             await asyncio.sleep(_RETRY_SECONDS)
         else:

@@ -1,12 +1,6 @@
 """The base of the requests that are sent in one version only, and encoded only once."""
 
-from collections.abc import Sequence
-from io import BytesIO
-from itertools import starmap
-from struct import Struct
 from typing import Any
-
-from aiokafka.protocol import types as wire
 
 from stilltrue_resolver import Unusable
 
@@ -35,20 +29,3 @@ class FixedRequest:
         if not self._encoded:
             self._encoded = super().encode()  # type: ignore[misc]
         return self._encoded
-
-
-class PackedArray:
-    """Stands in for aiokafka's `Array` where the items have one `struct` format, and is faster."""
-
-    def __init__(self, item_format: str) -> None:
-        self._item = Struct(item_format)
-
-    def encode(self, items: Sequence[tuple[int, ...]]) -> bytes:
-        """Return the bytes of these items."""
-        return b"".join([wire.Int32.encode(len(items)), *starmap(self._item.pack, items)])
-
-    def decode(self, data: BytesIO) -> list[tuple[int, ...]]:
-        """Read the items."""
-        return list(self._item.iter_unpack(data.read(wire.Int32.decode(data) * self._item.size)))
-
-    repr = staticmethod(repr)  # for aiokafka's debug log

@@ -1,28 +1,32 @@
-"""The ListOffsets request, which the barrier sends for every batch of requests."""
+"""The ListOffsets request, which the barrier sends for every batch of requests.
+
+aiokafka's pure Python takes a tenth of an idle round trip to encode it and decode its answer.
+The request seldom changes, and while the topics are quiet neither does the answer, so both are
+cached.
+"""
 
 from functools import lru_cache
-from typing import TypeAlias
+from io import BytesIO
+from typing import Any, TypeAlias
 
-from aiokafka.protocol import api
+from aiokafka.protocol import api, offset
 from aiokafka.protocol import types as wire
 
-from .fixed_request import FixedRequest, PackedArray
+from .fixed_request import FixedRequest
 
 # Each topic's name, with the number and the leader epoch of some of its partitions.
 Partitions: TypeAlias = tuple[tuple[str, tuple[tuple[int, int], ...]], ...]
 
 _CONSUMER = -1  # in place of a replica's id
-_NAME = ("name", wire.String("utf-8"))
+_PARTITIONS = wire.Array(("number", wire.Int32), ("epoch", wire.Int32), ("when", wire.Int64))
+
+_parse = lru_cache(maxsize=32)(offset.OffsetResponse_v4.decode)
 
 
-class _Response(api.Response):  # type: ignore[misc]
-    API_KEY = 2
-    API_VERSION = 4
-    SCHEMA = wire.Schema(
-        ("throttle_time_ms", wire.Int32),
-        # A partition's number, error code and offset. Its timestamp and leader epoch are skipped.
-        ("topics", wire.Array(_NAME, ("partitions", PackedArray(">ih8xq4x")))),
-    )
+class _Response(offset.OffsetResponse_v4):  # type: ignore[misc]
+    @classmethod
+    def decode(cls, data: BytesIO) -> Any:
+        return _parse(data.read())
 
 
 class _Request(FixedRequest, api.RequestStruct):  # type: ignore[misc]
@@ -33,8 +37,7 @@ class _Request(FixedRequest, api.RequestStruct):  # type: ignore[misc]
     SCHEMA = wire.Schema(
         ("replica_id", wire.Int32),
         ("isolation_level", wire.Int8),
-        # A partition's number and leader epoch, and the time that is asked for.
-        ("topics", wire.Array(_NAME, ("partitions", PackedArray(">iiq")))),
+        ("topics", wire.Array(("name", wire.String("utf-8")), ("partitions", _PARTITIONS))),
     )
 
 

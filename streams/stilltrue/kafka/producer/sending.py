@@ -1,4 +1,8 @@
-"""Sends messages in batches, which callers who send at the same time share."""
+"""Sends messages in batches, which callers who send at the same time share.
+
+It uses aiokafka's requests but not its producer, which hands a batch through five tasks. In a busy
+worker each of those waits its turn, and a result is late by as much.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -6,17 +10,18 @@ from collections.abc import Iterable
 from zlib import crc32
 
 from aiokafka import TopicPartition, errors
+from aiokafka.protocol.produce import ProduceRequest
 
 from stilltrue_resolver import Unavailable, Unusable
 
 from ...settings import Settings
 from .. import connection, topics
 from ..aiokafka_compat.clients import Client
-from ..aiokafka_compat.produce import produce_request
 from .batches import packed
 from .message import Message
 from .oversize import shortened
 
+_ALL_IN_SYNC = -1  # in place of a number of acknowledgements
 _RETRY_SECONDS = 0.1
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
@@ -137,19 +142,22 @@ async def _send_batches(
 async def _produce(client: Client, batches: dict[TopicPartition, bytes]) -> Outcomes:
     """Send each batch to its partition's leader, once."""
     outcomes: Outcomes = dict.fromkeys(batches, errors.LeaderNotAvailableError)
-    by_leader: dict[int, dict[TopicPartition, bytes]] = defaultdict(dict)
+    by_leader: dict[int, dict[str, list[tuple[int, bytes]]]] = defaultdict(dict)
     for partition, batch in batches.items():
-        by_leader[client.cluster.leader_for_partition(partition)][partition] = batch
+        by_topic = by_leader[client.cluster.leader_for_partition(partition)]
+        by_topic.setdefault(partition.topic, []).append((partition.partition, batch))
 
     async def send(leader: int) -> None:
+        timeout_ms = connection.TIMEOUT * 1_000
+        request = ProduceRequest(None, _ALL_IN_SYNC, timeout_ms, [*by_leader[leader].items()])
         try:
-            reply = await client.send(leader, produce_request(by_leader[leader]))
+            reply = await client.send(leader, request)
         except errors.KafkaError as error:
             if not error.retriable:
                 raise
         else:
             for topic, partitions in reply.topics:
-                for number, code in partitions:
+                for number, code, *_ in partitions:
                     outcomes[TopicPartition(topic, number)] = errors.for_code(code)
 
     sends = [send(leader) for leader in by_leader.keys() - {None, -1}]
