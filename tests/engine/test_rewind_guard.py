@@ -7,7 +7,7 @@ import pytest
 from stilltrue_resolver.engine import JobRunner, RewindGuard
 from stilltrue_resolver.errors import Fenced
 from stilltrue_resolver.store.memory import MemoryStore
-from stilltrue_resolver.store.protocol import BOOKKEEPING
+from stilltrue_resolver.store.protocol import BOOKKEEPING, Commit, Group
 from stilltrue_resolver.values import times
 from tests.episodes.rig import episode, news
 from tests.support.messages import change, connection, ending, on_source
@@ -60,3 +60,21 @@ async def test_every_kind_of_job_commits_through_a_guard(monkeypatch):
         [(edit.tenant, name[:1]) for edit in edits for name in edit.write] for edits in last_edits
     ]
     assert written == [[(BOOKKEEPING, b"h")]] * len(last_edits)
+
+
+async def test_guards_that_work_in_turn_share_one_row_until_another_process_writes_it():
+    store, guards = MemoryStore(), [RewindGuard() for _ in range(20)]
+    commit = {0: Commit([Group(done=[b"job"])])}
+    for guard in guards:
+        await guard.commit(store, commit, 0)
+        guard.reset()
+    rows = store.shards[0].tenant(BOOKKEEPING).rows
+    (row,) = rows
+
+    await guard.commit(store, commit, 0)
+    rows[row] = b"another token"
+    with pytest.raises(Fenced):
+        await guard.commit(store, commit, 0)
+    guard.reset()
+    await guard.commit(store, commit, 0)
+    assert rows[row] == b"another token" and len(rows) == 2

@@ -1,5 +1,6 @@
 """A refused message in a batch is set aside, and the others are parsed as if they were alone."""
 
+import gc
 import json
 
 from stilltrue_resolver import FactKey, Parser, batched, requests, times
@@ -38,3 +39,14 @@ def test_requests_are_parsed_around_the_refused_ones():
 
 def test_the_last_batch_may_be_short():
     assert (batched([1, 2, 3], 2), batched([], 2)) == ([[1, 2], [3]], [])
+
+
+def test_a_batch_leaves_nothing_for_the_collector_whose_pauses_delay_requests():
+    messages = mixed(record(f"m{n}", 1, fact="f") for n in range(3))[1::3]
+    gc.collect()
+    gc.disable()
+    try:
+        assert len(PARSER.read_all("writes", messages, [SENT] * 2, range(2)).accepted) == 2
+        assert gc.collect(0) == 0
+    finally:
+        gc.enable()

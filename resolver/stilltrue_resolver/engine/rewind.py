@@ -15,35 +15,37 @@ from msgspec.structs import replace
 from ..errors import Fenced
 from ..store.protocol import BOOKKEEPING, Commit, Edit, Group, Outcome, Store
 
-# Tokens live in a fixed number of rows, so they never need cleaning up. Each process hands the rows
-# out in its own order. Guards that share a row see a false rewind, and then take other rows.
-_ROWS = 4_096
+# Tokens live in a fixed number of rows, so they never need cleaning up. Guards that share a row see
+# a false rewind. So each process takes rows in its own order, and as few as it can.
+_ROWS = 16_384
 _row_numbers = cycle(random.sample(range(_ROWS), _ROWS))
+_idle_rows: list[bytes] = []
 
 
 class RewindGuard:
     """Makes the commits of one batch, or one round of jobs, each depend on the one before.
 
-    Work that runs at the same time needs separate guards. Reuse a guard from one piece of work to
-    the next, so that it keeps a row which no other worker's guard has.
+    Work that runs at the same time needs separate guards. A guard has a row from its first commit
+    until it is reset.
     """
 
     def __init__(self) -> None:
         self._tokens: dict[int, bytes] = {}  # the last one written, by shard
         self._row = b""
-        self._needs_row = True
-        self.reset()
+        self._has_failed = False  # perhaps since another process has the same row
 
     def reset(self) -> None:
         """Start a new piece of work, which relies on no earlier commit."""
+        if self._row and not self._has_failed:
+            _idle_rows.append(self._row)
         self._tokens.clear()
-        if self._needs_row:
-            self._row, self._needs_row = b"h%d" % next(_row_numbers), False
+        self._row, self._has_failed = b"", False
 
     async def commit(
         self, store: Store, commits: Mapping[int, Commit], now_ms: int
     ) -> dict[int, Outcome]:
         """Commit to the store. Raise `Fenced` if a shard has lost this guard's previous commit."""
+        self._row = self._row or (_idle_rows.pop() if _idle_rows else b"h%d" % next(_row_numbers))
         token = token_bytes(8)
         guarded = {
             shard: self._with_token(shard, commit, token)
@@ -52,7 +54,7 @@ class RewindGuard:
         }
         outcomes = await store.commit({**commits, **guarded}, now_ms)
         if any(len(commits[shard].groups) in outcomes[shard].refused for shard in guarded):
-            self._needs_row = True
+            self._has_failed = True
             raise Fenced
         return outcomes
 

@@ -25,7 +25,8 @@ def divide(batch: Iterable[Write]) -> list[tuple[list[int], list[Work[Write]]]]:
     for tenant in by_tenant:
         for shard in range(SHARDS) if tenant == EVERY_TENANT else (shard_of(tenant),):
             tenants[shard].append(tenant)
-    count = min(_AT_ONCE, 1 + sum(map(len, by_tenant.values())) // _WORTH_A_PART)
+    size, busy_shards = sum(map(len, by_tenant.values())), sum(map(bool, tenants))
+    count = min(_AT_ONCE, 1 + size // _WORTH_A_PART, busy_shards or 1)
     busiest_first = sorted(range(SHARDS), key=lambda shard: -len(tenants[shard]))
     shares = [busiest_first[first::count] for first in range(count)]
     return [(shards, _parts(shards, tenants, by_tenant)) for shards in shares]

@@ -42,11 +42,15 @@ class Parser:
     def __init__(self, prefix: str, fact_key: FactKey) -> None:
         self.prefix = prefix
         self.fact_key = fact_key
-        self.readers: dict[str, Callable[[bytes | None, Instant, int], Write]] = {
+
+    @property
+    def readers(self) -> dict[str, Callable[[bytes | None, Instant, int], Write]]:
+        """The method for each topic. Keeping them would make a cycle, for the collector to find."""
+        return {
             "writes": self.write,
             "connections": self.connection,
             "changes": self.change,
-            "episodes": partial(episode_parser.read, prefix),
+            "episodes": partial(episode_parser.read, self.prefix),
         }
 
     def read_all(
