@@ -134,12 +134,12 @@ class Scheduler:
 
     async def _run_in_background(self, batch: Batch, ended: asyncio.Future[None]) -> None:
         guard = self._idle_guards.pop() if self._idle_guards else RewindGuard()
-        guard.reset()
         try:
             await self._run(batch, guard)
         except Exception as error:
             self._error = self._error or error
         finally:
+            guard.reset()
             self._idle_guards.append(guard)
             del self._running[ended]
             ended.set_result(None)
