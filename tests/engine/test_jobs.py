@@ -206,7 +206,7 @@ async def test_small_jobs_gather_and_share_batches_but_an_erasure_does_not_wait(
 
 
 async def test_long_jobs_hand_on_their_slots(monkeypatch):
-    rig, long = Rig(MemoryStore()), {"a", "b", "c"}
+    rig, long = Rig(MemoryStore()), {f"long{n}" for n in range(scheduler._ENOUGH)}
     runner, _ = in_background(rig)
     hold_back(monkeypatch, long.__contains__)
     await rig.put("changes", change("s", 2, 3), tenant="*")
@@ -218,18 +218,19 @@ async def test_long_jobs_hand_on_their_slots(monkeypatch):
             await runner.round()
         assert [notice["tenant"] for notice in rig.sent["reassessments"]] == ["short"]
         long.clear()
-        while await runner.round() or len(rig.sent["reassessments"]) < 4:
+        while await runner.round() or len(rig.sent["reassessments"]) <= scheduler._ENOUGH:
             pass
 
 
 async def test_a_busy_worker_leaves_the_rest_of_a_shared_fan_out_to_others(monkeypatch):
-    monkeypatch.setattr(scheduler, "_GATHER", 0)
+    monkeypatch.setattr(scheduler, "_GATHER", 3_600)
+    monkeypatch.setattr(scheduler, "_MANY_JOBS", 1)  # so that no round waits for more
     rig = Rig(MemoryStore())
     tenants = {shard_of(f"t{n}"): f"t{n}" for n in range(200)}
     for tenant in tenants.values():
         await rig.put("connections", connection("c", 2, on_source("s", 1)), tenant=tenant)
     await rig.drain()
-    first = range(scheduler._SHARED_FANOUTS)
+    first = range(scheduler._ENOUGH)
     held = {tenants[shard] for shard in first}
     hold_back(monkeypatch, held.__contains__)
     runner, batches = in_background(rig)

@@ -30,7 +30,7 @@ from ...state.jobs import (
 )
 from ...state.transaction import Loading, Transaction
 from ...store import budget, overdraft
-from ...store.protocol import SHARDS, Claim, Group, Lane, lane_of, shard_of
+from ...store.protocol import SHARDS, Claim, Group, lane_of, shard_of
 from ...values.batches import batched, grouped
 from ...values.times import MILLISECOND
 from ..broker import Broker
@@ -90,6 +90,8 @@ class JobRunner:
         guard.reset()
         self._engine.jobs_enqueued.clear()
         self._engine.transactor.urgent_jobs_enqueued.clear()
+        if not self._scheduler.admits_others():
+            paused = range(SHARDS)
         try:
             claimed = await self._claim(range(SHARDS), paused)
         except Full:
@@ -123,8 +125,8 @@ class JobRunner:
         self._wake()
 
     async def _claim(self, shards: Iterable[int], paused: Container[int]) -> dict[int, list[bytes]]:
-        now_ms, busy = self._now_ms(), self._scheduler.busy()
-        lanes = {n: busy[n] + [Lane(None, False)] * (n in paused) for n in shards}
+        now_ms = self._now_ms()
+        lanes = {n: self._scheduler.busy(n, only_urgent=n in paused) for n in shards}
         return await self._engine.store.claim(lanes, now_ms, now_ms + CLAIM_MS)
 
     async def _follow_up(self, claimed: dict[int, list[bytes]], guard: RewindGuard) -> None:

@@ -14,14 +14,14 @@ from time import monotonic
 
 from msgspec import Struct
 
-from ...store.protocol import CLAIM_BYTES, SHARDS, Claim, Lane, lane_of
+from ...store.protocol import CLAIM_BYTES, Claim, Lane, lane_of
 from ...values.ids import EVERY_TENANT
 from ..loader import Pause
 from ..matching import Spawn
 from ..rewind import RewindGuard
 
 _BATCHES = 4  # under way in a shard: this many urgent ones, and as many others
-_SHARED_FANOUTS = 4  # under way, after which a worker leaves the other shards' to other workers
+_ENOUGH = 4  # batches under way that are not urgent, to keep a worker busy
 _SLOTS = 2  # so that Python works on one batch while Redis or Kafka works on the other
 _TURN = 0.025  # seconds. Batches that took shorter turns would push each other out of the cache
 _PATIENCE = 0.02  # seconds that a round waits for its batches
@@ -29,7 +29,6 @@ _GATHER = 0.25  # seconds from one small claim of jobs that are not urgent to th
 _MANY_JOBS = 200  # fill a batch that lanes share, and a shard's claim in claim.lua
 _CROWD = 4  # small lanes in one claim, from which on they share batches
 _SMALL_BYTES = 1_000  # of a lane's jobs
-_SHARED_LANE = Lane(EVERY_TENANT, False)
 
 
 class Batch(Struct):
@@ -63,6 +62,7 @@ class Scheduler:
         self._idle_guards: list[RewindGuard] = []
         self._error: Exception | None = None
         self._gather_until = 0.0
+        self._claimed_at = 0.0  # when jobs that are not urgent were last let in
 
     def hurry(self) -> None:
         """Let the next round claim at once, since a job has further steps."""
@@ -72,18 +72,27 @@ class Scheduler:
         """Return the seconds for which only urgent jobs will be claimed."""
         return max(0, self._gather_until - monotonic())
 
-    def busy(self) -> dict[int, list[Lane]]:
-        """Return, by shard, the lanes in which no more jobs should be claimed for now."""
-        running = [lane for b in self._running.values() for own in b.lanes.values() for lane in own]
-        everywhere = [Lane(None, False)] if self.gathers_for() else []
-        if running.count(_SHARED_LANE) >= _SHARED_FANOUTS:
-            everywhere.append(_SHARED_LANE)
-        busy = {shard: everywhere.copy() for shard in range(SHARDS)}
-        for batch in self._running.values():
-            for shard, lanes in batch.lanes.items():
-                busy[shard] += lanes
-                if not self._room(shard, batch.is_urgent):
-                    busy[shard].append(Lane(None, batch.is_urgent))
+    def admits_others(self) -> bool:
+        """Return whether this round is to claim jobs that are not urgent.
+
+        A worker that has enough of them leaves more to other workers. It still claims now and then,
+        since those that it has may be long.
+        """
+        has_enough = sum(not batch.is_urgent for batch in self._running.values()) >= _ENOUGH
+        if self.gathers_for() or (has_enough and monotonic() < self._claimed_at + _GATHER):
+            return False
+        self._claimed_at = monotonic()
+        return True
+
+    def busy(self, shard: int, only_urgent: bool) -> list[Lane]:
+        """Return the lanes of a shard in which no more jobs should be claimed for now."""
+        busy = []
+        for is_urgent in (True, False):
+            batches = self._running_in(shard, is_urgent)
+            if len(batches) >= _BATCHES or (only_urgent and not is_urgent):
+                busy.append(Lane(None, is_urgent))
+            else:
+                busy += [lane for batch in batches for lane in batch.lanes[shard]]
         return busy
 
     async def run(self, claimed: dict[int, list[bytes]], guard: RewindGuard) -> bool:
@@ -149,16 +158,15 @@ class Scheduler:
         batches = []
         for is_urgent in (True, False):
             lanes = [lane for lane in by_lane if lane.is_urgent == is_urgent]
-            count = max(1, self._room(shard, is_urgent)) if self._spawn else 1
+            count = max(1, _BATCHES - len(self._running_in(shard, is_urgent))) if self._spawn else 1
             for part in filter(None, (lanes[first::count] for first in range(count))):
                 batches.append(batch := Batch(is_urgent))
                 for lane in part:
                     batch.add(shard, lane, by_lane[lane])
         return batches
 
-    def _room(self, shard: int, is_urgent: bool) -> int:
-        running = self._running.values()
-        return max(0, _BATCHES - sum(shard in b.lanes for b in running if b.is_urgent == is_urgent))
+    def _running_in(self, shard: int, is_urgent: bool) -> list[Batch]:
+        return [b for b in self._running.values() if b.is_urgent == is_urgent and shard in b.lanes]
 
 
 def _take_shared(by_shard: dict[int, dict[Lane, list[bytes]]]) -> list[Batch]:
