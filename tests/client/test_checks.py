@@ -12,10 +12,14 @@ async def st():
         yield st
 
 
+def error(code):
+    return orjson.dumps({"status": "error", "error": {"code": code, "message": "Broken."}})
+
+
 @pytest.mark.parametrize("code", ["unavailable", "internal", "behind"])
 async def test_a_write_is_stored_although_its_check_gets_an_error(st, monkeypatch, caplog, code):
     async def fail(*arguments):
-        return [orjson.dumps({"status": "error", "error": {"code": code, "message": "Broken."}})]
+        return [error(code)]
 
     alice = st.tenant("alice")
     with monkeypatch.context() as patch:
@@ -28,7 +32,35 @@ async def test_a_write_is_stored_although_its_check_gets_an_error(st, monkeypatc
         ):
             await alice.current(["m1"])
     assert [record["content"] for record in await alice.current(["m1", "m2"])] == ["Paris"]
-    assert caplog.text.count("writes are not checked") == 1
+    assert caplog.text.count("For a minute, writes are not checked") == (code == "behind")
+    assert caplog.text.count("A write was not checked") == (0 if code == "behind" else 4)
+
+
+@pytest.mark.parametrize("code", ["unavailable", "internal"])
+async def test_after_a_workers_failure_the_next_write_is_checked(st, monkeypatch, code):
+    async def fail(*arguments):
+        return [error(code)]
+
+    alice, bob = st.tenant("alice"), st.tenant("bob")
+    await bob.remember("Paris", id="m", valid_from="2025-06-01")
+    with monkeypatch.context() as patch:
+        patch.setattr(st.session.transport, "ask", fail)
+        await alice.delete("m")
+    await bob.remember("Berlin", id="m", valid_from="2025-01-01")
+    assert [record["content"] for record in await bob.current(["m"])] == ["Berlin"]
+
+
+async def test_a_check_that_makes_a_worker_fail_spoils_none_beside_it(st, monkeypatch):
+    async def fail_on_one(envelopes, seconds):
+        ids = [orjson.loads(envelope.value).get("id") for envelope in envelopes]
+        results = zip(ids, await ask(envelopes, seconds), strict=True)
+        return [error("internal") if id == "b" else result for id, result in results]
+
+    alice, ask = st.tenant("alice"), st.session.transport.ask
+    monkeypatch.setattr(st.session.transport, "ask", fail_on_one)
+    for city, since in ("Paris", "2025-06-01"), ("Berlin", "2025-01-01"):
+        await alice.remember_all([{"id": id, "content": city, "valid_from": since} for id in "abc"])
+    assert [record["content"] for record in await alice.current(["a", "c"])] == ["Berlin"] * 2
 
 
 async def test_after_a_lost_connection_the_next_try_is_checked(st, monkeypatch):

@@ -1,7 +1,8 @@
 """Sends the requests that only check or pace a write.
 
 A write must succeed even while no worker can answer. So these requests wait only briefly, and after
-a failure none is sent for a minute.
+a wait in vain none is sent for a minute. A worker's failure starts no such pause: it may concern
+only one request, or one moment.
 """
 
 from time import monotonic
@@ -9,7 +10,15 @@ from typing import Protocol
 
 from stilltrue_resolver import Json, batched
 
-from ...errors import BadSettings, Behind, InvalidMessage, NoAnswer, StillTrueError, WorkerFailed
+from ...errors import (
+    BadSettings,
+    Behind,
+    InvalidMessage,
+    NoAnswer,
+    StillTrueError,
+    WorkerFailed,
+    WorkerUnavailable,
+)
 from ..transport.base import log
 from ..transport.wire import REQUESTS_IN_A_LIST
 from ..types import Id
@@ -17,9 +26,10 @@ from ..types import Id
 _TIMEOUT = 5  # seconds
 _GRACE = 1  # seconds more, for an error result to arrive
 _PAUSE = 60  # seconds
+_UNCHECKED = "A write was not checked against what is stored: %s"
 
 # Not the client's own lost connection: its write would fail too, and the retry must be checked.
-_UNANSWERED = (NoAnswer, WorkerFailed, BadSettings, InvalidMessage)
+_UNANSWERED = (NoAnswer, BadSettings, InvalidMessage)
 
 
 class Asker(Protocol):
@@ -45,7 +55,9 @@ class Checks:
             for batch in batched(checks, REQUESTS_IN_A_LIST):
                 if self._is_paused:
                     break
-                results += await _ask(session, batch)
+                results += await _ask_or_skip(session, batch)
+        except WorkerUnavailable as error:
+            log.warning(_UNCHECKED, error)
         except _UNANSWERED as error:
             self._pause(error)
         return results + [None] * (len(checks) - len(results))
@@ -82,3 +94,16 @@ class Checks:
 
 async def _ask(session: Asker, checks: list[tuple[Id, Json]]) -> list[Json]:
     return await session.ask_all(checks, min(session.timeout, _TIMEOUT), _GRACE)
+
+
+async def _ask_or_skip(session: Asker, checks: list[tuple[Id, Json]]) -> list[Json | None]:
+    """Return the results, with None only for a check that makes a worker fail."""
+    try:
+        return list(await _ask(session, checks))
+    except WorkerUnavailable:
+        raise
+    except WorkerFailed as error:
+        if len(checks) > 1:
+            return [(await _ask_or_skip(session, [check]))[0] for check in checks]
+        log.warning(_UNCHECKED, error)
+        return [None]

@@ -24,10 +24,12 @@ async def refuse_wrong_names(session: Checker, tenant: Id, keyword: str, names: 
     Call this after sending. An unknown id may also be a chunk's, or that of a put which is
     still on its way, and for those the message must take effect.
     """
-    unknown = as_json(names)
-    for consistency in ("eventual", "strong"):  # most are long known, which needs no waiting
-        answers = await are_known(session, tenant, keyword, unknown, consistency)
-        unknown = [name for name, known in zip(unknown, answers, strict=True) if known is False]
+    names = as_json(names)
+    # Most are long known, which needs no waiting.
+    answers = await are_known(session, tenant, keyword, names, "eventual")
+    doubtful = [name for name, known in zip(names, answers, strict=True) if not known]
+    answers = await are_known(session, tenant, keyword, doubtful)
+    unknown = [name for name, known in zip(doubtful, answers, strict=True) if known is False]
     for other in filter(keyword.__ne__, _TARGETS):
         for name in compress(unknown, await are_known(session, tenant, other, unknown)):
             raise InvalidMessage(
