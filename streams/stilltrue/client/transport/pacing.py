@@ -17,7 +17,7 @@ from .base import Envelope
 
 UNPACED = 100  # so many writes are sent at once, without waiting for the workers
 
-_TARGET_LAG = 0.02  # seconds of work that a load leaves waiting
+_TARGET_LAG = 0.01  # seconds of work that a load leaves waiting
 _IN_FLIGHT = 2  # slices, so that the workers have the next one when they finish
 _WRITE_BYTES = 1_000  # a write is about as much work as this many more bytes in it
 _SMALLEST, _LARGEST = UNPACED * _WRITE_BYTES, 20_000 * _WRITE_BYTES
