@@ -50,6 +50,16 @@ async def test_after_a_workers_failure_the_next_write_is_checked(st, monkeypatch
     assert [record["content"] for record in await bob.current(["m"])] == ["Berlin"]
 
 
+@pytest.mark.parametrize("code", ["unavailable", "internal"])
+async def test_an_erase_says_so_if_a_worker_cannot_list_its_namespaces(st, monkeypatch, code):
+    async def fail(*arguments):
+        return [error(code)]
+
+    monkeypatch.setattr(st.session.transport, "ask", fail)
+    with pytest.raises(StillTrueError, match="Broken"):
+        await st.tenant("alice").forget(fact="city", wait=0)
+
+
 async def test_a_check_that_makes_a_worker_fail_spoils_none_beside_it(st, monkeypatch):
     async def fail_on_one(envelopes, seconds):
         ids = [orjson.loads(envelope.value).get("id") for envelope in envelopes]

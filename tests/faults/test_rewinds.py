@@ -1,17 +1,21 @@
 """Redis goes backwards, while Kafka still holds all that it forgot."""
 
 import json
+from collections import Counter
 
 import pytest
 
 from stilltrue.kafka import groups
+from stilltrue.worker.state import sent_notices
 from stilltrue_resolver.engine.rewind import RewindGuard
 from stilltrue_resolver.errors import Fenced
+from stilltrue_resolver.store.memory import MemoryStore
 from stilltrue_resolver.store.protocol import Commit, Edit, Group
 from stilltrue_resolver.store.redis import RedisStore
 from tests.faults.load import numbered
 from tests.faults.servers import back_up, restore
 from tests.support.messages import change, connection, on_source, recall
+from tests.support.rig import Rig
 from tests.support.waiting import until
 
 T = {"tenant": "t"}
@@ -68,6 +72,28 @@ async def test_notices_go_on_from_those_that_redis_forgot(cluster, redis, redis_
         )
         await cluster.quiet()
         assert sequences(cluster)[-1] == (sequence + 1, "reopened")
+
+
+async def test_notices_are_read_back_once_a_long_fan_out_has_ended(cluster, redis_client):
+    await cluster.start()
+    ids = range(2_500)  # several pages
+    await cluster.send("connections", *(T | connection(n, 1, on_source("s", "a")) for n in ids))
+    await announce(cluster, "a", 1)
+    await announce(cluster, "b", 2)
+    await redis_client.flushall()
+    await cluster.quiet()
+    await announce(cluster, "a", 3)
+    assert Counter(sequences(cluster)) == {(1, "reopened"): len(ids), (2, "valid"): len(ids)}
+
+
+def test_reading_back_waits_for_a_fan_out_but_not_for_ever(monkeypatch):
+    now, is_fanning_out = 0, False
+    monkeypatch.setattr(sent_notices, "monotonic", lambda: now)
+    notices = sent_notices.SentNotices(Rig(MemoryStore()).engine, dict, id, lambda: is_fanning_out)
+    waits = []
+    for now, is_fanning_out in (0, False), (1, True), (60, True), (61, False), (62, True):  # noqa: B007
+        waits.append(notices.can_wait())
+    assert waits == [False, True, False, False, True]
 
 
 async def test_without_reading_back_the_last_notice_would_be_untrue(cluster, redis):

@@ -101,7 +101,9 @@ class Transactor:
                     if size == 1:  # only the caller can make this smaller
                         raise
                     part_size = ceil(size / budget.PARTS)  # the later parts are probably alike
-                    smaller = (_parts(w, part_size, bool(split)) for w in (work, *reversed(later)))
+                    smaller = (
+                        _divided(w, part_size, bool(split)) for w in (work, *reversed(later))
+                    )
                     work, later = {}, list(chain(*smaller))[::-1]
                     continue
                 work = await self._commit(decided, guard, None if later else move, results)
@@ -181,7 +183,7 @@ class Transactor:
         self._contended_until = current | {tenant: now + _CONTENDED_FOR for _, tenant in refused}
 
 
-def _parts(work: Work[T], size: int, divides_tenants: bool) -> Iterator[Work[T]]:
+def _divided(work: Work[T], size: int, divides_tenants: bool) -> Iterator[Work[T]]:
     """Divide work into parts of `size` items, or else of `size` whole tenants."""
     pieces = [
         (owner, piece)

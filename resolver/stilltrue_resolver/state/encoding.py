@@ -64,6 +64,7 @@ def _shortened(versions: tuple[Version, ...]) -> list[tuple[Any, ...]]:
 
 
 def _restore_names(versions: tuple[Version, ...]) -> None:
+    """Undo the replacements of `_shortened`. A loop over the names would cost both a third more."""
     for version in versions:
         if body := version.body:
             body = (

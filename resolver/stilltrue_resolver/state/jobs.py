@@ -84,7 +84,7 @@ class Erasure(_Job, frozen=True, tag="Erasure"):
 
 
 class Send(_Job, frozen=True, tag="Send"):
-    """Send notices or receipts. This is the outbox: they stay here until Kafka has them."""
+    """Send receipts or the notices of episodes, which stay in this outbox until Kafka has them."""
 
     messages: list[Outgoing]
 

@@ -19,7 +19,7 @@ SHARDS = 16
 BOOKKEEPING = ""  # stands in for a tenant: a shard's rows about its jobs, and for rewind guards
 LAPSES = b"l"  # with a job's SHA-1 in hex, names the row that counts the claims that ran out
 
-CLAIM_JOBS = 1_000  # the most that one claim takes from a shard. claim.lua takes fewer
+CLAIM_JOBS = 200  # that one claim takes from a shard; on Redis, as many urgent ones besides
 CLAIM_BYTES = 64_000  # a claim takes no more jobs once it has this much
 
 _NONE: Mapping[Any, Any] = MappingProxyType({})  # a default that costs nothing to make

@@ -45,9 +45,12 @@ async def note_namespaces(session: TenantSession, records: Iterable[Json]) -> No
 async def in_namespaces(session: TenantSession, fact: Any, *, wait: bool) -> list[Any]:
     """Return a fact's value in each namespace. Unless `wait`, give up if no worker answers."""
     fact, notes = as_json(fact), notes_fact(session.fact_key)
-    is_namespaced = LangGraphItem.split_id(fact[0] if isinstance(fact, list) else fact)
-    if is_namespaced or not (wait or any(await session.are_known("fact", [notes]))):
+    if LangGraphItem.split_id(fact[0] if isinstance(fact, list) else fact):  # it names its own
         return []
+    if not wait:
+        (has_notes,) = await session.are_known("fact", [notes])
+        if has_notes is False or (has_notes is None and session.shared.checks.is_paused):
+            return []
     page = await session.ask_pages("versions", op="history", fact_id=notes)
     ids = sorted({note["id"] for note in page["versions"]})
     return [namespaced(fact, decode(id.removeprefix(NOTE))) for id in ids]

@@ -50,6 +50,7 @@ class Consumer:
         self._settings = settings
         self._reset = reset
         self._kafka: Any = None
+        self._paused_topics: set[str] = set()
 
     async def start_at(self, positions: Positions) -> None:
         """Connect, and read these partitions from these offsets."""
@@ -76,6 +77,13 @@ class Consumer:
     def pause(self, partition: Partition) -> None:
         """Stop fetching a partition."""
         self._kafka.pause(TopicPartition(*partition))
+
+    def set_paused(self, topic: str, is_paused: bool) -> None:
+        """Stop fetching the assigned partitions of a topic, or fetch them again."""
+        if is_paused or topic in self._paused_topics:
+            partitions = [TopicPartition(*p) for p in self.assigned if p[0] == topic]
+            (self._kafka.pause if is_paused else self._kafka.resume)(*partitions)
+            (self._paused_topics.add if is_paused else self._paused_topics.discard)(topic)
 
     async def poll(self, limit: int, timeout_ms: int = POLL_MS) -> Batch:
         """Return up to `limit` records. It returns none in time, or sooner after a marker."""

@@ -59,7 +59,8 @@ class Worker(faust.App):
     def __init__(self, engine: Engine, kafka: KafkaBroker, siblings: Siblings | None) -> None:
         super().__init__(kafka.settings.prefix, web_enabled=False, loop=asyncio.get_running_loop())
         self.minimum, priority = MinimumOffsets(), RequestPriority()
-        state = StateConsumer(engine, kafka, self.minimum)
+        jobs = JobService(engine, kafka, priority)
+        state = StateConsumer(engine, kafka, self.minimum, jobs.runner.is_fanning_out)
         self.erases = UnappliedErases(engine, kafka)
 
         def new_barrier(channel: Channel) -> Barrier:
@@ -67,7 +68,6 @@ class Worker(faust.App):
 
         requests = RequestConsumer(engine.parser, kafka, new_barrier)
         http = HttpRequests(new_barrier)
-        jobs = JobService(engine, kafka, priority)
         loops = [state, requests, requests.barrier, http.barrier, jobs, self.erases]
         self.api = HttpService(kafka.settings, http, loops, siblings)
         self.broker_time = BrokerTime(kafka)

@@ -33,7 +33,7 @@ class JobService(LoopService):
         self._engine = engine
         self._kafka = kafka
         pause, lower = priority.yield_to_requests, OpenTransactions(kafka, engine.parser).lower
-        self._runner = JobRunner(engine, kafka, self._spawn, pause, _report, lower)
+        self.runner = JobRunner(engine, kafka, self._spawn, pause, _report, lower)
         self._guard = RewindGuard()
         self._stored: Fence | None = None  # Redis's offsets at the last step, if it succeeded
         self._required: Offsets = {}  # the end offsets at the last rewind
@@ -50,8 +50,8 @@ class JobService(LoopService):
             ends = await self._end_offsets()  # a deleted topic would be waited for for ever
             self._required = {name: end for name, end in self._required.items() if name in ends}
         with suppress(Fenced):
-            is_active = await self._runner.round(paused, self._guard)
-            await self._runner.wait(is_active, _IDLE)
+            is_active = await self.runner.round(paused, self._guard)
+            await self.runner.wait(is_active, _IDLE)
             self._stored = stored
 
     async def _end_offsets(self) -> Offsets:

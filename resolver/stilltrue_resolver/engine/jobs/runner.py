@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import repeat
+from math import inf
 from time import monotonic
 from typing import TypeVar
 
@@ -52,6 +53,7 @@ _BATCH = 625  # items that share their reads and their commit
 _TENANT_COST = 10  # items that take as long as a tenant does by itself
 _REEVALUATION_BYTES = 128_000_000  # for one connection; more would endanger the worker
 _FOLLOW_UP = 0.005  # seconds, for which other shards' jobs then wait
+_BETWEEN_PAGES = 0.2  # seconds without a page, after which a fan-out no longer counts as under way
 _STUCK_AFTER = 300  # seconds, after which a step counts as failed
 
 
@@ -79,6 +81,11 @@ class JobRunner:
         self._erasures = erasures.Erasures(engine, broker, lower, self._wake)
         self._failures = Failures(engine.store, engine.clock, report)
         self._transactor = Transactor(engine.store, engine.clock, self._scheduler.pause)
+        self._paged_at = -inf
+
+    def is_fanning_out(self) -> bool:
+        """Return whether it is working through a fan-out of several pages."""
+        return monotonic() < self._paged_at + _BETWEEN_PAGES
 
     async def round(self, paused: Container[int] = (), guard: RewindGuard | None = None) -> bool:
         """Take each job that is due one step further, and return whether any is under way.
@@ -218,6 +225,7 @@ class JobRunner:
         progress = fanout.progress(pages, self._now_ms())
         await self._send(outbox, guard, [*reevaluations, *passed], progress)
         if any(page.cursor or page.next_watcher for page in pages):  # other shards may have more
+            self._paged_at = monotonic()
             self._hurry()
 
     async def _evaluate(self, work: Work[Due], guard: RewindGuard, is_alone: bool) -> list[Notify]:

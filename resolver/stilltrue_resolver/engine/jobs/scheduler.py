@@ -14,7 +14,7 @@ from time import monotonic
 
 from msgspec import Struct
 
-from ...store.protocol import CLAIM_BYTES, Claim, Lane, lane_of
+from ...store.protocol import CLAIM_BYTES, CLAIM_JOBS, Claim, Lane, lane_of
 from ...values.ids import EVERY_TENANT
 from ..loader import Pause
 from ..matching import Spawn
@@ -26,7 +26,7 @@ _SLOTS = 2  # so that Python works on one batch while Redis or Kafka works on th
 _TURN = 0.025  # seconds. Batches that took shorter turns would push each other out of the cache
 _PATIENCE = 0.02  # seconds that a round waits for its batches
 _GATHER = 0.25  # seconds from one small claim of jobs that are not urgent to the next
-_MANY_JOBS = 200  # fill a batch that lanes share, and a shard's claim in claim.lua
+_MANY_JOBS = CLAIM_JOBS  # fill a claim, and a batch that lanes share
 _CROWD = 4  # small lanes in one claim, from which on they share batches
 _SMALL_BYTES = 1_000  # of a lane's jobs
 

@@ -36,8 +36,8 @@ def current(
         latest = (version for version in latest_of(tx, name, as_of) if not version.fact)
         return ((key, version) for version in latest if not end_reason(tx, name, version, as_of))
     if (entry := marked(tx.fact(name), tx.timeline(row_names.TENANT), as_of)) is not None:
-        records = [(key, tx.timeline(row_names.RECORD + key.encode())) for key in entry[1:]]
-        return iter([(key, record.latest[0]) for key, record in records if record.latest])
+        latest_copies = tx.timeline(row_names.RECORD + entry[1].encode()).latest if entry else ()
+        return iter([(entry[1], latest_copies[0])] if entry and latest_copies else ())
     listed = _ties_ordered(fact_index.listed(tx, name, as_of), list(preferred))
     leading = _leading(tx, name, listed, as_of)
     return ((key, version) for key, version in leading if _is_in_force(tx, key, version, as_of))

@@ -16,6 +16,7 @@ from ...errors import Fenced, Full, Unusable
 from .. import budget
 from ..protocol import (
     CLAIM_BYTES,
+    CLAIM_JOBS,
     SHARDS,
     Commit,
     Lane,
@@ -80,7 +81,7 @@ class RedisStore:
         self, busy: Mapping[int, list[Lane]], now_ms: int, until_ms: int
     ) -> dict[int, list[bytes]]:
         """Take jobs that are due, with tenants taking turns."""
-        args = [b"%r" % n for n in (now_ms, until_ms, CLAIM_BYTES, random.random())]
+        args = [b"%r" % n for n in (now_ms, until_ms, CLAIM_BYTES, random.random(), CLAIM_JOBS)]
         keys = {shard: [self._keys[shard].jobs, self._keys[shard].bookkeeping] for shard in busy}
         calls = {n: Call(scripts.CLAIM, keys[n], [*args, msgpack.encode(busy[n])]) for n in busy}
         return await self._run_scripts(calls)

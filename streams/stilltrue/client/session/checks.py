@@ -53,7 +53,7 @@ class Checks:
         results: list[Json | None] = []
         try:
             for batch in batched(checks, REQUESTS_IN_A_LIST):
-                if self._is_paused:
+                if self.is_paused:
                     break
                 results += await _ask_or_skip(session, batch)
         except WorkerUnavailable as error:
@@ -68,7 +68,7 @@ class Checks:
         Workers that are behind get the client's timeout, and silent ones only that of a check.
         """
         started = monotonic()
-        while not self._is_paused:
+        while not self.is_paused:
             try:
                 await _ask(session, [(tenant, {"op": "check", "connection_ids": []})])
             except StillTrueError as error:  # the writes may still be sent, and none must be lost
@@ -81,11 +81,12 @@ class Checks:
         return False
 
     @property
-    def _is_paused(self) -> bool:
+    def is_paused(self) -> bool:
+        """Whether a check has lately waited in vain."""
         return monotonic() < self._resume_at
 
     def _pause(self, error: StillTrueError) -> None:
-        if not self._is_paused:
+        if not self.is_paused:
             log.warning(
                 "For a minute, writes are not checked against what is stored, nor paced: %s", error
             )

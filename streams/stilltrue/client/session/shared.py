@@ -38,7 +38,7 @@ class Session:
         self.parser = settings.parser()
         self.fact_of: FactHook | None = None
         self._pacer = Pacer()
-        self._checks = Checks()
+        self.checks = Checks()
 
     def with_transport(self, transport: Transport) -> "Session":
         """Return a session with the same settings that uses another transport."""
@@ -71,7 +71,7 @@ class Session:
         """Send writes. Many go only as fast as the workers apply them, so as to hold up nobody."""
 
         async def send_paced(transport: Transport) -> None:
-            caught_up = partial(self._checks.caught_up, self.with_transport(transport))
+            caught_up = partial(self.checks.caught_up, self.with_transport(transport))
             await self._pacer.send(envelopes, transport.send, caught_up)
 
         if len(envelopes) > UNPACED:
@@ -122,7 +122,7 @@ class Session:
 
     async def try_asking(self, checks: Iterable[tuple[Id, Json]]) -> list[Json | None]:
         """Send requests that only check a write. Return each one's result, or None if it failed."""
-        return await self._checks.ask_all(self, list(checks))
+        return await self.checks.ask_all(self, list(checks))
 
     async def on_event_loop(self, call: Callable[[Transport], Coroutine[Any, Any, T]]) -> T:
         """Run code that needs an event loop. The sync client has none, so it uses its thread's."""

@@ -5,7 +5,7 @@ and not the consumer group's, say where to read, so a crash or a rewind of Redis
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
@@ -43,7 +43,13 @@ class StateConsumer(LoopService):
 
     log_name = "applier"
 
-    def __init__(self, engine: Engine, kafka: KafkaBroker, minimum: MinimumOffsets) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        kafka: KafkaBroker,
+        minimum: MinimumOffsets,
+        is_fanning_out: Callable[[], bool],
+    ) -> None:
         super().__init__()
         self._engine = engine
         self._kafka = kafka
@@ -51,7 +57,7 @@ class StateConsumer(LoopService):
         group = kafka.settings.topic(groups.STATE)
         self._consumer = GroupConsumer(kafka.settings, group, kafka.applied)
         self._in_flight = InFlight()
-        self._notices = SentNotices(engine, self._as_offsets, self._note_stored)
+        self._notices = SentNotices(engine, self._as_offsets, self._note_stored, is_fanning_out)
         self._kafka_check: asyncio.Task[bool] | None = None
         self._isolation = Isolation(engine, self._name, self._send_dead_letters)
         self._isolation_guard = RewindGuard()
@@ -83,6 +89,7 @@ class StateConsumer(LoopService):
         try:
             if fence is None or self._generation != self._consumer.generation:
                 fence = await self._resume()
+            self._consumer.set_paused(self._kafka.notices, self._notices.can_wait())
             batch = await self._consumer.poll_or_leave(_BATCH)
             if self._generation == self._consumer.generation:
                 await self._start_storing(batch, fence)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 
 from stilltrue_resolver import Offsets, notice_recovery
 from stilltrue_resolver.engine import Engine, Fence, NoticeRecovery, RewindGuard
@@ -14,6 +15,7 @@ from .in_flight import InFlight
 
 _GATHER = 0.5  # seconds, since each batch commits to every shard
 _BATCH = 5_000
+_MAX_WAIT = 20  # seconds. After a restart, jobs wait until all notices have been read back
 
 
 class SentNotices:
@@ -27,14 +29,24 @@ class SentNotices:
         engine: Engine,
         as_offsets: Callable[[Positions], Offsets],
         on_stored: Callable[[Positions], None],
+        is_fanning_out: Callable[[], bool],
     ) -> None:
         self._recovery = NoticeRecovery(engine, priority.let_requests_start)
         self._as_offsets = as_offsets
         self._on_stored = on_stored
+        self._is_fanning_out = is_fanning_out
+        self._quiet_at = monotonic()  # when no fan-out was last under way
         self._records: list[Record] = []
         self._positions: Positions = {}
         self._in_flight = InFlight()
         self._interval = Interval(_GATHER)
+
+    def can_wait(self) -> bool:
+        """Return whether to leave notices in Kafka for now, so that a fan-out ends sooner."""
+        if not self._is_fanning_out():
+            self._quiet_at = monotonic()
+            return False
+        return monotonic() < self._quiet_at + _MAX_WAIT
 
     def add(self, records: list[Record], positions: Positions) -> None:
         """Add notices, with the positions after them."""

@@ -2,8 +2,8 @@
 -- Claims jobs of one shard that are due, by postponing them until the claim runs out.
 --
 -- KEYS     the shard's jobs, scored by when each is due; its bookkeeping
--- ARGV     now, end of the claim (both in ms), most bytes, a random fraction, and the busy
---          lanes in MessagePack: [[tenant or nil for all, is urgent], …]
+-- ARGV     now, end of the claim (both in ms), most bytes, a random fraction, most jobs, and
+--          the busy lanes in MessagePack: [[tenant or nil for all, is urgent], …]
 -- Returns  the jobs, urgent ones first, and each lane's oldest first
 --
 -- Tenants take turns, so that one tenant's backlog does not hold up the others. Each tenant hashes
@@ -19,7 +19,7 @@ local LAPSES = "l" -- see store/protocol.py
 local LANES, FRACTION = 1024, 2 ^ -43 -- a lane and a due time just fit a double's 53 bits
 local URGENT = LANES / 2 -- the lanes below this one
 local SORT_JOBS, SORT_BYTES = 5000, 2000000 -- the most that one call moves into lanes
-local MOST_JOBS = 200 -- that one call takes from the urgent lanes, and again from the others
+local MOST_JOBS = tonumber(ARGV[5]) -- from the urgent lanes, and again from the others
 local JOBS_PER_TURN = 4
 
 local function lane_number(tenant, is_urgent)
@@ -55,7 +55,7 @@ end
 -- Returns the numbers of the urgent lanes, or of the others, that hold jobs and are not busy.
 local function ready_lanes(is_urgent)
   local lanes, busy = {}, {}
-  for _, lane in ipairs(cmsgpack.unpack(ARGV[5])) do
+  for _, lane in ipairs(cmsgpack.unpack(ARGV[6])) do
     if lane[2] == is_urgent then
       if not lane[1] then return lanes end
       busy[lane_number(lane[1], is_urgent)] = true
