@@ -1,6 +1,7 @@
 """A bulk load leaves little work waiting, and still keeps the workers busy."""
 
 import asyncio
+import random
 import selectors
 
 import pytest
@@ -46,6 +47,10 @@ class Workers:
         await asyncio.sleep(self.delay)
         return True
 
+    async def ping(self, tenant):
+        await asyncio.sleep(self.delay)
+        return True
+
 
 @pytest.mark.parametrize("rate", [10_000, 100_000])
 @pytest.mark.parametrize("delay", [0.001, 0.005])
@@ -54,7 +59,7 @@ def test_a_load_leaves_little_waiting_and_runs_near_the_full_rate(rate, delay):
     load += [Envelope("writes", b"alice", b"%240d" % n) for n in range(rate)]
     workers = Workers(rate, delay)
     with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
-        runner.run(Pacer().send(load, workers.send, workers.caught_up))
+        runner.run(Pacer().send(load, workers.send, workers.caught_up, workers.ping))
     assert workers.received == load
     assert workers.longest_lag < 0.04
     assert workers.done_at < 1.2  # the work takes one second
@@ -63,9 +68,22 @@ def test_a_load_leaves_little_waiting_and_runs_near_the_full_rate(rate, delay):
 def test_distant_workers_are_kept_busy_too():
     workers, load = Workers(10_000, 0.05), [Envelope("writes", b"alice", b"{}")] * 50_000
     with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
-        runner.run(Pacer().send(load, workers.send, workers.caught_up))
+        runner.run(Pacer().send(load, workers.send, workers.caught_up, workers.ping))
     assert workers.longest_lag < 0.2
     assert workers.done_at < 7  # the work takes five seconds
+
+
+@pytest.mark.parametrize("least, most", [(0.002, 0.03), (0.01, 0.07), (0.04, 0.16)])
+def test_a_network_whose_delay_varies_is_not_taken_for_busy_workers(least, most):
+    class Jittery(Workers):
+        delay = property(lambda _: rng.uniform(least, most), lambda *_: None)
+
+    rng, workers = random.Random(1), Jittery(20_000, None)
+    load = [Envelope("writes", b"alice", b"{}")] * 50_000
+    with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
+        runner.run(Pacer().send(load, workers.send, workers.caught_up, workers.ping))
+    round_trips = workers.done_at / ((least + most) / 2)
+    assert round_trips < 2 * len(load) / UNPACED  # the smallest slices, without a pause
 
 
 def test_a_load_pauses_while_others_keep_the_workers_behind_and_then_speeds_up():
@@ -79,7 +97,7 @@ def test_a_load_pauses_while_others_keep_the_workers_behind_and_then_speeds_up()
         return await caught_up(tenant)
 
     with asyncio.Runner(loop_factory=SimulatedTimeLoop) as runner:
-        runner.run(Pacer().send(load, workers.send, behind_for_a_while))
+        runner.run(Pacer().send(load, workers.send, behind_for_a_while, workers.ping))
     assert 0 < sent_by_second[4] - sent_by_second[3] < 1_000
     assert sent_by_second[7] - sent_by_second[6] > 9_000
     assert workers.received == load

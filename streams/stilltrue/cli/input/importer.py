@@ -19,7 +19,7 @@ from .mapping import RowMapper
 from .rows import Row
 from .suspects import Suspects
 
-_BATCH_BYTES = 2_000_000
+_BATCH_BYTES = 400_000  # the check of a larger batch would delay other tenants' requests
 
 
 class Importer:

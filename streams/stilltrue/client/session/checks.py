@@ -5,6 +5,7 @@ a wait in vain none is sent for a minute. A worker's failure starts no such paus
 only one request, or one moment.
 """
 
+from contextlib import suppress
 from time import monotonic
 from typing import Protocol
 
@@ -26,6 +27,7 @@ from ..types import Id
 _TIMEOUT = 5  # seconds
 _GRACE = 1  # seconds more, for an error result to arrive
 _PAUSE = 60  # seconds
+_NOTHING: Json = {"op": "check", "connection_ids": []}  # a request that only waits
 _UNCHECKED = "A write was not checked against what is stored: %s"
 
 # Not the client's own lost connection: its write would fail too, and the retry must be checked.
@@ -70,7 +72,7 @@ class Checks:
         started = monotonic()
         while not self.is_paused:
             try:
-                await _ask(session, [(tenant, {"op": "check", "connection_ids": []})])
+                await _ask(session, [(tenant, _NOTHING)])
             except StillTrueError as error:  # the writes may still be sent, and none must be lost
                 if isinstance(error, Behind) and monotonic() - started < session.timeout:
                     log.warning("Waiting for the workers to catch up before sending more.")
@@ -91,6 +93,13 @@ class Checks:
                 "For a minute, writes are not checked against what is stored, nor paced: %s", error
             )
         self._resume_at = monotonic() + _PAUSE
+
+
+async def ping(session: Asker, tenant: Id) -> bool:
+    """Send a request that waits for no write, and return whether a worker answered it."""
+    with suppress(StillTrueError):
+        return bool(await _ask(session, [(tenant, _NOTHING | {"consistency": "eventual"})]))
+    return False
 
 
 async def _ask(session: Asker, checks: list[tuple[Id, Json]]) -> list[Json]:

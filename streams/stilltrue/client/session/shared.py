@@ -17,7 +17,7 @@ from ..transport.pacing import UNPACED, Pacer
 from ..transport.thread import ThreadTransport
 from ..types import FactHook, Id
 from ..validation import dates, rewrites
-from .checks import Checks
+from .checks import Checks, ping
 
 T = TypeVar("T")
 Decoder = Callable[[bytes], Json]  # of a result
@@ -71,8 +71,9 @@ class Session:
         """Send writes. Many go only as fast as the workers apply them, so as to hold up nobody."""
 
         async def send_paced(transport: Transport) -> None:
-            caught_up = partial(self.checks.caught_up, self.with_transport(transport))
-            await self._pacer.send(envelopes, transport.send, caught_up)
+            session = self.with_transport(transport)
+            caught_up = partial(self.checks.caught_up, session)
+            await self._pacer.send(envelopes, transport.send, caught_up, partial(ping, session))
 
         if len(envelopes) > UNPACED:
             await self.on_event_loop(send_paced)

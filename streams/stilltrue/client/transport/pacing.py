@@ -4,6 +4,9 @@ A strong request waits for every earlier write of every tenant, so a backlog del
 therefore goes in slices, and a strong request follows each. Its result shows that the slice has
 been applied, and the time that it took sets the size of the next slice. If the workers are busy
 even for the smallest slices, the load pauses between those.
+
+A network whose delay varies would look like busy workers. So each of those slices is also followed
+by a *ping*, a request that waits for no write, and the load pauses only while pings are quicker.
 """
 
 import asyncio
@@ -23,6 +26,7 @@ _WRITE_BYTES = 1_000  # a write is about as much work as this many more bytes in
 _SMALLEST, _LARGEST = UNPACED * _WRITE_BYTES, 20_000 * _WRITE_BYTES
 _LEAST_SHARE = 0.1  # of its time that a load spends sending, so that it ends however busy they are
 _MAX_PAUSE = 0.5  # seconds
+_PINGS = 8  # of which all but one must be clearly quicker, as seldom happens by chance
 
 
 class Pacer:
@@ -31,12 +35,14 @@ class Pacer:
     def __init__(self) -> None:
         self._slice_work: float = _SMALLEST  # as `_work` counts it; pauses make up for less
         self._quickest = inf  # seconds from sending a slice to its result, with nothing in the way
+        self._waits = deque[float](maxlen=_PINGS)  # seconds by which results came after their pings
 
     async def send(
         self,
         envelopes: list[Envelope],
         send: Callable[[list[Envelope]], Awaitable[None]],
         caught_up: Callable[[str], Awaitable[bool]],
+        ping: Callable[[str], Awaitable[bool]],
     ) -> None:
         """Send the writes in order, and return once the last is sent.
 
@@ -48,9 +54,15 @@ class Pacer:
         if tenant is None or not await caught_up(tenant):  # with the end of the previous load
             return await send(envelopes)
 
+        async def answered_at(request: Awaitable[bool]) -> float | None:
+            return clock() if await request else None
+
         async def confirm(work: int, sent_at: float) -> None:
-            if await caught_up(tenant):
-                await asyncio.sleep(self._adjust(work, clock() - sent_at))
+            asks = [caught_up, ping] if self._slice_work < _SMALLEST else [caught_up]
+            applied_at, *pinged = await asyncio.gather(*(answered_at(ask(tenant)) for ask in asks))
+            if applied_at is not None:
+                self._waits += [applied_at - at for at in pinged if at is not None]
+                await asyncio.sleep(self._adjust(work, applied_at - sent_at))
 
         unsent, confirmations = deque(envelopes), deque[asyncio.Task[None]]()
         try:
@@ -84,6 +96,8 @@ class Pacer:
         wanted = self._slice_work if self._slice_work < _SMALLEST else work
         wanted *= target / max(seconds - self._quickest, target / 1.5)
         self._slice_work = min(max(wanted, _LEAST_SHARE * _SMALLEST), _LARGEST)
+        if sum(wait > target / 2 for wait in self._waits) < _PINGS - 1:
+            return 0
         return min(_MAX_PAUSE, seconds * max(0, _SMALLEST / self._slice_work - 1))
 
 
