@@ -48,3 +48,15 @@ def test_a_row_that_was_stored_in_full_reads_the_same_and_is_longer():
     assert encoding.decode_record(full) == row
     assert b"Lives in Berlin" in short
     assert len(short) < len(full) - 50
+
+
+def test_the_bytes_that_format_2_stores_keep_their_meaning():
+    stored = (
+        b'\x91\x91\x95\x01\x02\x03\xc4*{\xf5"t","id":"m",\xf6"x",\xf7{\xf8"f"},\xf9"2026-06-01"}'
+        b"\xc4\x01f"
+    )
+    body = (
+        b'{"tenant":"t","id":"m","content":"x","metadata":{"fact_id":"f"},'
+        b'"updated_at":"2026-06-01"}'
+    )
+    assert encoding.decode_record(stored) == Timeline((Version(1, 2, 3, body, b"f"),))
