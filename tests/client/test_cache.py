@@ -94,21 +94,19 @@ def test_hits_that_were_resolved_before_use_saw_them(alice):
 
 
 def document(url, score):
-    from langchain_core.documents import Document
-
-    return [(Document("text", id="c", metadata={"url": url}), score)]
+    documents = pytest.importorskip("langchain_core.documents")
+    return [(documents.Document("text", id="c", metadata={"url": url}), score)]
 
 
 def node(url, score):
-    from llama_index.core.schema import NodeWithScore, TextNode
-
-    return [NodeWithScore(node=TextNode(id_="c", text="text", metadata={"url": url}), score=score)]
+    schema = pytest.importorskip("llama_index.core.schema")
+    text = schema.TextNode(id_="c", text="text", metadata={"url": url})
+    return [schema.NodeWithScore(node=text, score=score)]
 
 
 def point(url, score):
-    from qdrant_client.models import ScoredPoint
-
-    return [ScoredPoint(id=1, version=0, score=score, payload={"text": "text", "url": url})]
+    models = pytest.importorskip("qdrant_client.models")
+    return [models.ScoredPoint(id=1, version=0, score=score, payload={"text": "text", "url": url})]
 
 
 SEARCHES = {
@@ -292,9 +290,8 @@ def reading(read, settings):
 
 
 def chat_prompt(word):
-    from langchain_core.prompts import ChatPromptTemplate
-
-    return reading(lambda p: p.format_messages()[0].content, ChatPromptTemplate([word]))
+    prompts = pytest.importorskip("langchain_core.prompts")
+    return reading(lambda p: p.format_messages()[0].content, prompts.ChatPromptTemplate([word]))
 
 
 def counting_in_its_settings(word):
@@ -710,11 +707,10 @@ async def test_one_more_concurrent_use_than_last_time_is_reached(bob):
 
 
 def test_a_langgraph_item_counts_by_its_namespace_and_key(alice):
-    from langgraph.store.base import Item
-
+    item = pytest.importorskip("langgraph.store.base").Item
     dates = dict.fromkeys(("created_at", "updated_at"), datetime(2026, 1, 1, tzinfo=UTC))
     places = [("a", "nut"), ("a", "nut"), ("a", "egg"), ("b", "egg")]
-    items = [Item(value={"text": "x"}, namespace=(n,), key=key, **dates) for n, key in places]
+    items = [item(value={"text": "x"}, namespace=(n,), key=key, **dates) for n, key in places]
     assert hits_of(alice, lambda _, use: len(use([items.pop(0)])), 4) == [0, 1, 0, 0]
 
 
