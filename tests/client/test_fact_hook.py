@@ -145,6 +145,34 @@ def test_a_backfill_gives_keys_to_what_was_stored_without_the_hook(tmp_path, hoo
         assert contents(st.tenant("alice").facts()) == [BERLIN]
 
 
+@pytest.mark.parametrize("date", ["2025-01-01", "2025-02-01"], ids=["same date", "later date"])
+def test_a_backfill_without_the_hook_keeps_the_chosen_keys(tmp_path, hook, date):
+    berlin = rows(BERLIN, updated_at="2025-06-01")
+    with StillTrue(address := f"sqlite:///{tmp_path}/memory.db", fact_of=hook) as st:
+        st.tenant("alice").backfill([*rows(PARIS, updated_at="2025-01-01"), *berlin])
+    items = [*rows(PARIS, updated_at=date), *berlin, {"id": "new", "content": "Likes tea"}]
+    with StillTrue(address) as st:
+        alice = st.tenant("alice")
+        assert alice.backfill(items) == 3
+        assert contents(alice.current(items)) == ["Likes tea", BERLIN]
+        assert contents(alice.facts("key/")) == [BERLIN]
+
+        alice.forget(fact="key/1")
+        assert alice.backfill(items) == 1
+        assert contents(alice.current(items)) == contents(alice.facts()) == ["Likes tea"]
+
+
+def test_a_backfill_keeps_a_key_that_a_move_gave():
+    with StillTrue("memory://") as st:
+        alice = st.tenant("alice")
+        alice.remember_all(rows(PARIS, updated_at="2025-01-01"))
+        alice.move(PARIS, fact="city")
+        alice.remember(BERLIN, fact="city")
+        items = rows(PARIS, updated_at="2025-01-01", metadata={"added by": "the store"})
+        assert alice.backfill(items) == 1
+        assert contents(alice.current(items)) == contents(alice.facts()) == [BERLIN]
+
+
 def test_a_scheduled_text_gets_the_key_now_and_replaces_later(alice):
     alice.remember(PARIS)
     alice.remember(BERLIN, valid_from=timedelta(days=1))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from stilltrue import AsyncStillTrue, BadSettings, StillTrue, StillTrueError, admin
-from stilltrue.client.validation.erased import erased_puts
+from stilltrue.client.validation.erased import check_puts
 from stilltrue.kafka import groups
 from stilltrue.settings import Settings
 from tests.http.api import recall
@@ -102,5 +102,6 @@ async def test_many_checks_go_together_and_each_gets_its_own_result(address, ten
             await st.tenant(puts[n]["tenant"]).forget(wait=0)
         transport, ask, sizes = st.session.transport, st.session.transport.ask, []
         transport.ask = lambda asked, seconds: sizes.append(len(asked)) or ask(asked, seconds)
-        assert await erased_puts(st.session, "writes", puts) == ([0, 99, 100, 249], 0)
+        checked = await check_puts(st.session, "writes", puts)
+        assert (checked.erased, checked.unchecked) == ([0, 99, 100, 249], 0)
     assert sizes == [100, 100, 50]

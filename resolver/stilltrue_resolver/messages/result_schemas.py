@@ -92,6 +92,7 @@ class ErasedMessages(Struct):
     """For each message of an `erased` request, whether an erase covers it."""
 
     erased: list[bool]
+    has_stored_fact: list[bool]  # whether the latest version under its id has a fact value
 
 
 class Notice(Struct, kw_only=True):

@@ -18,14 +18,14 @@ from .adapters.fields import Fields, instant
 from .adapters.filters import Where
 from .adapters.hits import Hits
 from .encoding import MAPPING, as_list, or_now, refusals, without_none
-from .fact_keys.choosing import keyed_backfill, keyed_writes
+from .fact_keys.backfill import backfill_batch
+from .fact_keys.choosing import keyed_writes
 from .fact_keys.moving import move_record
 from .namespaces import in_namespaces
-from .session import RECEIPT_WAIT, TenantMethods, TenantSession, join_receipts, log
+from .session import RECEIPT_WAIT, TenantMethods, TenantSession, join_receipts
 from .types import Deadline, Id, When
 from .validation import puts
 from .validation.dates import date_of, instant_of, metadata_deadlines
-from .validation.erased import erased_puts, list_ids
 
 # The date of backfilled records that have none. It is older than any real date, and the same for
 # all, so that a backfill invents no order among them.
@@ -138,22 +138,15 @@ class RecordMethods(TenantMethods):
 
         `items` and `fields` are as for `track`, and an iterator is read in batches. Each item keeps
         its own date, and one without a date counts as older than all others. Items that an erase
-        covers are logged, and not counted. A shared source's chunks are skipped. Running it again
-        changes nothing.
+        covers are logged, and not counted. A shared source's chunks are skipped. An item without a
+        fact key keeps the one that its text is stored under. Running it again changes nothing.
         """
-        count, session = 0, self._session.shared
+        count = 0
         for batch in _lazy_batches(iter(items)) if isinstance(items, list | Iterator) else [items]:
             with refusals():
                 own = filterfalse(is_shared_chunk, self._as_hits(batch, fields).records())
                 records = list(map(self._backfilled, own))
-            records, stored_before = await keyed_backfill(self._session, records)
-            envelopes = await session.encode_writes("writes", records)
-            erased, _ = await erased_puts(session, "writes", dict(enumerate(records)))
-            await session.send(envelopes)  # the erased ones too, so that hits on them are withheld
-            if erased:
-                ids = list_ids([records[index]["id"] for index in erased])
-                log.warning("An erase covers %s. Delete them from your own store.", ids)
-            count += stored_before + len(records) - len(erased)
+            count += await backfill_batch(self._session, records)
         return count
 
     async def current(

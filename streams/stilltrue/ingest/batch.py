@@ -17,7 +17,7 @@ from ..client.async_client import AsyncStillTrue
 from ..client.session import TenantSession
 from ..client.transport.base import Envelope
 from ..client.validation import dates
-from ..client.validation.erased import erased_puts
+from ..client.validation.erased import check_puts
 from ..errors import InvalidMessage
 from ..kafka.consumer import Record
 from . import events
@@ -63,8 +63,8 @@ class Batch:
             old = states[change.row]
             states[change.row] = await self._apply(change, old)
             self._store_state(change.row, old, states[change.row], change.at)
-        erased, _ = await erased_puts(self._client.session, "writes", dict(enumerate(self._puts)))
-        self.erased = len(erased)
+        checked = await check_puts(self._client.session, "writes", dict(enumerate(self._puts)))
+        self.erased = len(checked.erased)
 
     async def delete_missed(self, rows: list[LoggedRow]) -> None:
         """Add the deletes of rows whose own delete events were lost."""

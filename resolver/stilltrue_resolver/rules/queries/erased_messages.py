@@ -19,7 +19,12 @@ def erased(tx: Transaction, messages: list[Described]) -> Loading[ErasedMessages
     yield from lineage.trace(version for _, version in messages)
     yield
     covered = yield from tx.load_each(messages, lambda message: _is_covered(tx, lineage, *message))
-    return ErasedMessages(covered)
+    return ErasedMessages(covered, [bool(name and _stored_fact(tx, name)) for name, _ in messages])
+
+
+def _stored_fact(tx: Transaction, name: bytes) -> bytes:
+    latest = tx.timeline(name).latest
+    return latest[0].fact if latest else b""
 
 
 def _is_covered(tx: Transaction, lineage: Lineage, name: bytes | None, version: Version) -> bool:
@@ -27,8 +32,8 @@ def _is_covered(tx: Transaction, lineage: Lineage, name: bytes | None, version: 
     if name is None:
         return lineage.is_erased(Timeline(), version)
     timeline = tx.timeline(name)
-    if not version.fact and timeline.latest:
-        version = replace(version, fact=timeline.latest[0].fact)
+    if not version.fact and (fact := _stored_fact(tx, name)):
+        version = replace(version, fact=fact)
     stored = timeline.latest and timelines.written_at(tx, name, timeline, version.date)
     is_late_copy = bool(stored) and is_erased(tx, timeline, stored[0])
     return is_late_copy or lineage.is_erased(timeline, version)

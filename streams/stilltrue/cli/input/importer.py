@@ -12,7 +12,7 @@ from stilltrue_resolver import Json, Refused
 from ...client.session import Session
 from ...client.transport.base import Envelope
 from ...client.transport.thread import finish
-from ...client.validation.erased import erased_puts, list_ids
+from ...client.validation.erased import check_puts, list_ids
 from ...errors import InvalidMessage
 from .. import output
 from .mapping import RowMapper
@@ -112,11 +112,11 @@ class Importer:
     def _check_and_send(self, batch: list[Envelope], dated: dict[int, tuple[int, Json]]) -> None:
         """Erased puts are sent too, so that the workers know to withhold hits on them."""
         puts = {index: put for index, (_, put) in dated.items()}
-        erased, unchecked = finish(erased_puts(self._session, "writes", puts))
+        checked = finish(check_puts(self._session, "writes", puts))
         finish(self._session.send(batch))
-        self._erased += [dated[index][0] for index in erased]
-        self._unchecked += unchecked
-        self._stored += len(batch) - len(erased)
+        self._erased += [dated[index][0] for index in checked.erased]
+        self._unchecked += checked.unchecked
+        self._stored += len(batch) - len(checked.erased)
 
     def _report(self) -> None:
         if self._as_json:

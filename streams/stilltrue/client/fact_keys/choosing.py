@@ -17,7 +17,7 @@ from ..transport.base import Transport
 from ..transport.thread import ThreadTransport
 from ..validation import puts
 from ..validation.dates import date_of, instant_of
-from ..validation.erased import erased_puts, list_ids
+from ..validation.erased import check_puts, list_ids
 from .known import KnownFacts, text_of
 
 _VERSIONS_READ = 10  # of a record's latest versions, in which its text is looked for
@@ -43,16 +43,18 @@ async def keyed_writes(session: TenantSession, records: list[Any]) -> list[Json]
 
 
 async def keyed_backfill(session: TenantSession, records: list[Json]) -> tuple[list[Json], int]:
-    """Return the dated records to send, with their chosen keys, and how many are stored already."""
-    if session.shared.fact_of is None:
-        return records, 0
+    """Return the dated records to send, with their keys, and how many are stored already.
+
+    Without a hook, a record gets only the key that its text is stored under.
+    """
     with refusals():
         records = sorted(records, key=instant_of)
     choice = _Choice(session, records)
     await choice.look_up()
     if erased := choice.erased_ids():
         log.warning("An erase covers %s. Delete them from your own store.", list_ids(erased))
-    await choice.choose(in_order=False)
+    if session.shared.fact_of:
+        await choice.choose(in_order=False)
     unsent = [record for n, record in enumerate(records) if n not in choice.stored]
     return unsent, len(choice.stored) - len(erased)
 
@@ -98,8 +100,7 @@ class _Choice:
             self._look_up(n, put, versions)
         # An erased text must not reach the model. The write itself reports it.
         backdated = {n: keyless[n] for n in self._undecided if puts.has_date(self._records[n])}
-        erased, _ = await erased_puts(shared, "writes", backdated)
-        self._undecided -= set(erased)
+        self._undecided -= set((await check_puts(shared, "writes", backdated)).erased)
 
     def erased_ids(self) -> list[Any]:
         """Return the ids of the records whose stored version was erased, under whatever key."""

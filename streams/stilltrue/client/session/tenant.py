@@ -14,7 +14,7 @@ from ..encoding import as_list, id_text, now, or_now, refusals, without_none
 from ..transport.base import Envelope, Transport
 from ..types import Id, When
 from ..validation import keywords, puts, rewrites
-from ..validation.erased import erased_puts, list_ids
+from ..validation.erased import check_puts, list_ids
 from .shared import Session
 
 RECEIPT_WAIT = 300  # seconds
@@ -143,8 +143,8 @@ class TenantSession:
 
     async def refuse_erased(self, topic: str, backdated: list[Json]) -> None:
         """Raise `Erased` if an erase covers any of these messages."""
-        erased, _ = await erased_puts(self.shared, topic, dict(enumerate(backdated)))
-        if ids := [backdated[index]["id"] for index in erased]:
+        checked = await check_puts(self.shared, topic, dict(enumerate(backdated)))
+        if ids := [backdated[index]["id"] for index in checked.erased]:
             raise Erased(
                 f"Nothing was stored: an erase covers {list_ids(ids)}, dated before it. To enter "
                 "an old truth again, leave out `at`, and give a record's date as `valid_from`.",

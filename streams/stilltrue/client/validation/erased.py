@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, compress
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from stilltrue_resolver import FactKey, Json, Parser, batched, grouped, limits
 
 from ..encoding import as_json, encode
@@ -21,15 +23,20 @@ class Checker(Protocol):
     async def try_asking(self, checks: Iterable[tuple[Any, Json]]) -> list[Json | None]: ...
 
 
-async def erased_puts(
-    session: Checker, topic: str, puts: Mapping[int, Json]
-) -> tuple[list[int], int]:
-    """Return the keys of the puts that an erase covers, and how many could not be checked."""
+class Checked(Struct):
+    """What the workers know of some puts. The lists hold their keys."""
+
+    erased: list[int] = []  # in order
+    with_stored_fact: list[int] = []  # those whose record has a fact value so far
+    unchecked: int = 0  # how many no worker answered for
+
+
+async def check_puts(session: Checker, topic: str, puts: Mapping[int, Json]) -> Checked:
+    """Ask the workers which of these puts an erase covers."""
     fact_key = session.parser.fact_key
     messages = {key: _described(topic, put, fact_key) for key, put in puts.items()}
     by_tenant = grouped((put["tenant"], key) for key, put in puts.items())
-    erased: list[int] = []
-    unchecked = 0
+    checked = Checked()
     for batch in _batches(list(chain.from_iterable(by_tenant.values())), messages, limits.ITEMS):
         groups = grouped((puts[key]["tenant"], key) for key in batch)
         results = await session.try_asking(
@@ -38,10 +45,12 @@ async def erased_puts(
         )
         for keys, result in zip(groups.values(), results, strict=True):
             if result is None:
-                unchecked += len(keys)
+                checked.unchecked += len(keys)
             else:
-                erased += compress(keys, result["erased"])
-    return sorted(erased), unchecked
+                checked.erased += compress(keys, result["erased"])
+                checked.with_stored_fact += compress(keys, result["has_stored_fact"])
+    checked.erased.sort()
+    return checked
 
 
 def list_ids(ids: list[Any]) -> str:
