@@ -6,7 +6,7 @@ import selectors
 
 import pytest
 
-from stilltrue import AsyncStillTrue
+from stilltrue import AsyncStillTrue, NoAnswer
 from stilltrue.client.transport.base import Envelope
 from stilltrue.client.transport.pacing import UNPACED, Pacer
 
@@ -156,6 +156,20 @@ async def test_a_load_waits_for_workers_that_are_behind_and_says_so(caplog):
         await st.tenant("alice").remember_all(records(300))
     assert calls[:3] == ["ask"] * 3
     assert "Waiting for the workers" in caplog.text
+
+
+async def test_no_ping_is_sent_once_the_workers_have_been_silent():
+    async with AsyncStillTrue("memory://") as st:
+        session, checks = st.session, st.session.checks
+        assert await checks.ping(session, "alice")
+
+        async def silent(*_):
+            raise NoAnswer("No answer.")
+
+        session.transport.ask = silent
+        assert not await checks.caught_up(session, "alice")
+        calls = record_calls(session.transport)
+        assert (await checks.ping(session, "alice"), calls) == (False, [])
 
 
 @pytest.mark.parametrize("code", ["unavailable", "internal"])

@@ -82,6 +82,13 @@ class Checks:
                 return True
         return False
 
+    async def ping(self, session: Asker, tenant: Id) -> bool:
+        """Send a request that waits for no write, and return whether a worker answered it."""
+        if not self.is_paused:
+            with suppress(StillTrueError):
+                return bool(await _ask(session, [(tenant, _NOTHING | {"consistency": "eventual"})]))
+        return False
+
     @property
     def is_paused(self) -> bool:
         """Whether a check has lately waited in vain."""
@@ -93,13 +100,6 @@ class Checks:
                 "For a minute, writes are not checked against what is stored, nor paced: %s", error
             )
         self._resume_at = monotonic() + _PAUSE
-
-
-async def ping(session: Asker, tenant: Id) -> bool:
-    """Send a request that waits for no write, and return whether a worker answered it."""
-    with suppress(StillTrueError):
-        return bool(await _ask(session, [(tenant, _NOTHING | {"consistency": "eventual"})]))
-    return False
 
 
 async def _ask(session: Asker, checks: list[tuple[Id, Json]]) -> list[Json]:

@@ -17,7 +17,7 @@ from ..transport.pacing import UNPACED, Pacer
 from ..transport.thread import ThreadTransport
 from ..types import FactHook, Id
 from ..validation import dates, rewrites
-from .checks import Checks, ping
+from .checks import Checks
 
 T = TypeVar("T")
 Decoder = Callable[[bytes], Json]  # of a result
@@ -73,7 +73,8 @@ class Session:
         async def send_paced(transport: Transport) -> None:
             session = self.with_transport(transport)
             caught_up = partial(self.checks.caught_up, session)
-            await self._pacer.send(envelopes, transport.send, caught_up, partial(ping, session))
+            ping = partial(self.checks.ping, session)
+            await self._pacer.send(envelopes, transport.send, caught_up, ping)
 
         if len(envelopes) > UNPACED:
             await self.on_event_loop(send_paced)
