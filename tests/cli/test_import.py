@@ -193,6 +193,15 @@ async def test_rows_that_an_erase_covers_are_counted_and_named(cli):
     assert output.endswith("Their lines: 1-2, 4.\n")
 
 
+async def test_a_row_that_lacks_its_erased_fact_is_not_stored(cli):
+    row = {"id": "m", "content": "Lives in Paris", "at": "2025-01-01"}
+    await cli("import", stdin=json.dumps(row | {"fact_id": "city"}).encode())
+    await cli("forget", "--fact", "city")
+    output = await cli("import", stdin=json.dumps(row | {"at": "2025-02-01"}).encode())
+    assert output.startswith("Stored 0, refused 0.\n1 more")
+    assert "Paris" not in await cli("history", "--id", "m")
+
+
 @pytest.mark.parametrize(
     ("data_fields", "valid_until"), [([], "2025-06-01"), (["/metadata/valid_until"], None)]
 )

@@ -173,6 +173,60 @@ def test_a_backfill_keeps_a_key_that_a_move_gave():
         assert contents(alice.current(items)) == contents(alice.facts()) == [BERLIN]
 
 
+@pytest.fixture(params=[False, True], ids=["no hook", "hook"])
+def moved(request, hook):
+    """A tenant whose Paris was moved to the key `city`, and then replaced there."""
+    with StillTrue("memory://", fact_of=hook if request.param else None) as st:
+        alice = st.tenant("alice")
+        alice.remember(PARIS, id=PARIS, fact="wrong", at="2025-01-01")
+        alice.move(PARIS, fact="city")
+        alice.remember(BERLIN, id=BERLIN, fact="city", at="2025-06-01")
+        yield alice
+
+
+@pytest.mark.parametrize("date", ["2025-01-01", "2025-02-01", None])
+def test_a_backfill_brings_no_text_of_an_erased_fact_back(moved, date):
+    moved.forget(fact="city")
+    assert moved.backfill(items := rows(PARIS, updated_at=date)) == 0
+    assert moved.current(items) == moved.facts() == []
+    assert PARIS not in [old.get("content") for old in moved.history(id=PARIS)]
+
+
+def test_a_backfill_under_another_key_brings_no_erased_version_back(moved):
+    moved.forget(fact="city")
+    assert moved.backfill(rows(PARIS, updated_at="2025-01-01", fact_id="wrong")) == 0
+    assert moved.facts() == []
+
+
+def test_a_backfill_stores_what_has_changed_beside_the_text(moved):
+    assert moved.backfill(rows(PARIS, updated_at="2025-01-01", metadata={"seen": 1})) == 1
+    assert moved.history(id=PARIS)[0]["metadata"] == {"seen": 1, "fact_id": "city"}
+
+
+def test_a_backfill_finds_the_key_below_a_retracted_version(moved):
+    moved.remember("A slip", id=PARIS, at="2025-03-01")
+    moved.retract(PARIS, grounds="A slip.", version="2025-03-01")
+    moved.backfill(rows(PARIS, updated_at="2025-01-01", metadata={"seen": 1}))
+    assert contents(moved.facts()) == [BERLIN]
+
+
+def test_a_backfill_leaves_a_text_out_of_a_fact_that_it_was_taken_out_of():
+    with StillTrue("memory://") as st:
+        alice = st.tenant("alice")
+        alice.remember_all(rows(PARIS, JOB, updated_at="2025-01-01"))
+        alice.move(PARIS, fact="city")
+        alice.move(JOB, fact="job")
+        alice.remember(BERLIN, fact="city", at="2025-06-01")
+        alice.backfill([alice.remember(PARIS, id=PARIS), *rows(JOB, updated_at="2025-01-01")])
+        assert contents(alice.facts()) == [BERLIN, PARIS, JOB]
+
+
+def test_a_backfill_keeps_the_order_of_two_texts_with_one_date(alice):
+    alice.remember_all(items := rows(PARIS, BERLIN, updated_at="2025-01-01"))
+    history = alice.history(fact="key/1")
+    assert (alice.backfill(items), alice.history(fact="key/1")) == (2, history)
+
+
 def test_a_scheduled_text_gets_the_key_now_and_replaces_later(alice):
     alice.remember(PARIS)
     alice.remember(BERLIN, valid_from=timedelta(days=1))

@@ -229,6 +229,16 @@ async def test_an_unchanged_column_never_brings_erased_text_back(changes):
     assert (await changes.bridge()).refused == 1
 
 
+async def test_a_late_update_without_its_erased_fact_is_not_stored(changes):
+    await changes.change("c", {"id": 1, "text": "secret", "meta": '{"fact_id":"city"}'})
+    await changes.bridge(metadata="meta")
+    await changes.client.tenant(changes.tenant).forget(fact="city")
+    await changes.change("u", {"id": 1, "text": "secret", "meta": None})
+    await changes.change("c", {"id": 2, "text": "kept", "meta": None})
+    assert (await changes.bridge(metadata="meta")).erased == 1
+    assert await changes.texts([1, 2]) == {2: "kept"}
+
+
 async def test_what_is_no_row_change_is_refused_and_the_rest_goes_on(changes):
     bad = {
         "not a Debezium change event": b"\x00\x00\x00\x00\x07avro",

@@ -50,6 +50,23 @@ def test_a_hit_without_its_key_resolves_to_the_right_fact(rig, alice, hook):
     assert stored_texts(rig) == texts(rig) == [JOB]
 
 
+def test_a_client_without_the_hook_keeps_the_key_of_a_text_that_it_writes_again(rig, st):
+    paris = rig.add(PARIS)
+    st.session.fact_of = None
+    rig.update(paris, PARIS)
+    rig.backfill()
+    rig.add(BERLIN, "key/1")
+    assert texts(rig) == [BERLIN]
+
+
+def test_new_metadata_makes_no_replaced_memory_current_without_the_hook(new, st):
+    rig = new(stores.Mem0)
+    paris, _ = rig.add(PARIS), rig.add(BERLIN)
+    st.session.fact_of = None
+    rig.wrapper.update(paris, metadata={"seen": 1})
+    assert texts(rig) == [BERLIN]
+
+
 def test_one_namespace_is_not_shown_anothers_items(new, hook):
     from langgraph.store.base import PutOp
 

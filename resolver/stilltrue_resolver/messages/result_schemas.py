@@ -92,7 +92,8 @@ class ErasedMessages(Struct):
     """For each message of an `erased` request, whether an erase covers it."""
 
     erased: list[bool]
-    has_stored_fact: list[bool]  # whether the latest version under its id has a fact value
+    inferred: list[bool]  # only what is stored under its id shows that, and not the message
+    may_have_fact: list[bool]  # it is not erased, and a version of its id may have a fact value
 
 
 class Notice(Struct, kw_only=True):

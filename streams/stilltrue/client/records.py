@@ -138,8 +138,8 @@ class RecordMethods(TenantMethods):
 
         `items` and `fields` are as for `track`, and an iterator is read in batches. Each item keeps
         its own date, and one without a date counts as older than all others. Items that an erase
-        covers are logged, and not counted. A shared source's chunks are skipped. An item without a
-        fact key keeps the one that its text is stored under. Running it again changes nothing.
+        covers are logged, and not counted. A shared source's chunks are skipped. Running it again
+        changes nothing.
         """
         count = 0
         for batch in _lazy_batches(iter(items)) if isinstance(items, list | Iterator) else [items]:

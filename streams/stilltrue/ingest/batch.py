@@ -45,7 +45,7 @@ class Batch:
         self.refused: list[tuple[Record, str]] = []
         self.erased = 0  # puts that an erase covers
         self.logged: dict[str, LoggedRow] = {}  # for the row log
-        self._puts: list[Json] = []
+        self._puts: dict[int, Json] = {}  # by their positions in `writes`
         self._client = client
         self._fact_key = client.session.parser.fact_key
         self._columns = columns
@@ -63,8 +63,8 @@ class Batch:
             old = states[change.row]
             states[change.row] = await self._apply(change, old)
             self._store_state(change.row, old, states[change.row], change.at)
-        checked = await check_puts(self._client.session, "writes", dict(enumerate(self._puts)))
-        self.erased = len(checked.erased)
+        checked = await check_puts(self._client.session, "writes", self._puts)
+        self.writes, self.erased = checked.safe_to_send(self.writes), len(checked.erased)
 
     async def delete_missed(self, rows: list[LoggedRow]) -> None:
         """Add the deletes of rows whose own delete events were lost."""
@@ -153,7 +153,7 @@ class Batch:
                 retraction = {"op": "retract", "grounds": "The row's `valid_from` was changed."}
                 self._add_write(retraction | ids | {"at": times.format(at - 1)})
         self._add_write(put := record | ids | {"updated_at": times.format(at)})
-        self._puts.append(put)
+        self._puts[len(self.writes) - 1] = put
         self._rows[change.row] = row
         if state.target and list(map(normalize, state.target)) != list(map(normalize, target)):
             at = max(at, self._delete(change, state).last_date)  # the row has moved

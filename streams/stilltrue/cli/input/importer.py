@@ -110,10 +110,9 @@ class Importer:
             sending.result()
 
     def _check_and_send(self, batch: list[Envelope], dated: dict[int, tuple[int, Json]]) -> None:
-        """Erased puts are sent too, so that the workers know to withhold hits on them."""
         puts = {index: put for index, (_, put) in dated.items()}
         checked = finish(check_puts(self._session, "writes", puts))
-        finish(self._session.send(batch))
+        finish(self._session.send(checked.safe_to_send(batch)))
         self._erased += [dated[index][0] for index in checked.erased]
         self._unchecked += checked.unchecked
         self._stored += len(batch) - len(checked.erased)

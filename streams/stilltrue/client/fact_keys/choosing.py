@@ -7,16 +7,16 @@ from typing import Any
 from stilltrue_resolver import FactKey, Json, batched, times
 
 from ...errors import Erased, InvalidMessage
-from ..adapters.adapter import pick
 from ..adapters.chunks import is_shared_chunk
-from ..adapters.fields import CHOSEN, MOVED, namespaced
+from ..adapters.fields import CHOSEN, namespaced
 from ..encoding import as_json, refusals
 from ..namespaces import namespace_of, note_namespaces
 from ..session import TenantSession, log
 from ..transport.base import Transport
 from ..transport.thread import ThreadTransport
 from ..validation import puts
-from ..validation.dates import date_of, instant_of
+from ..validation.chosen_keys import has_same_date, keyed_like, with_same_text
+from ..validation.dates import instant_of
 from ..validation.erased import check_puts, list_ids
 from .known import KnownFacts, text_of
 
@@ -43,20 +43,18 @@ async def keyed_writes(session: TenantSession, records: list[Any]) -> list[Json]
 
 
 async def keyed_backfill(session: TenantSession, records: list[Json]) -> tuple[list[Json], int]:
-    """Return the dated records to send, with their keys, and how many are stored already.
-
-    Without a hook, a record gets only the key that its text is stored under.
-    """
+    """Return the dated records to send, with their chosen keys, and how many have expired."""
+    if session.shared.fact_of is None:
+        return records, 0
     with refusals():
         records = sorted(records, key=instant_of)
     choice = _Choice(session, records)
     await choice.look_up()
     if erased := choice.erased_ids():
         log.warning("An erase covers %s. Delete them from your own store.", list_ids(erased))
-    if session.shared.fact_of:
-        await choice.choose(in_order=False)
-    unsent = [record for n, record in enumerate(records) if n not in choice.stored]
-    return unsent, len(choice.stored) - len(erased)
+    await choice.choose(in_order=False)
+    removed = {n for n, old in choice.stored.items() if not has_text(old)}
+    return [put for n, put in enumerate(records) if n not in removed], len(removed) - len(erased)
 
 
 def with_key(record: Json, fact: Any, fact_key: FactKey) -> Json:
@@ -129,28 +127,17 @@ class _Choice:
         return bool(self._session.fact_key.fact_in(record.get("metadata")))
 
     def _look_up(self, n: int, put: Json, versions: list[Json]) -> None:
-        decided = [
-            old
-            for old in versions
-            if old.get("content") == put["content"] and (CHOSEN in old or self._has_key(old))
-        ]
+        alike = with_same_text(put, versions)
+        decided = [old for old in alike if CHOSEN in old or self._has_key(old)]
         removed = [old for old in versions if not has_text(old)]
         for old in decided + removed:
-            if date_of("writes", old) == date_of("writes", put):
+            if has_same_date(put, old):
                 self.stored[n] = old
                 break
         if decided:
-            self._records[n] = self._keyed_like(self._records[n], decided[0])
+            self._records[n] = keyed_like(self._records[n], decided[0], self._session.fact_key)
         elif n not in self.stored and not self._has_key(put):
             self._undecided.add(n)
-
-    def _keyed_like(self, record: Json, old: Json) -> Json:
-        key = self._session.fact_key
-        record = record | {CHOSEN: old.get(CHOSEN, False)} | pick(old, MOVED, "fact_in_namespace")
-        if not self._has_key(old):
-            return record
-        metadata = key.put(key.value(old["metadata"]), dict(record.get("metadata") or {}))
-        return record | {"metadata": metadata}
 
     def _keyed(self, record: Json, fact: Any, known: KnownFacts, in_order: bool) -> Json:
         """Return a record under the hook's key, unless a tie would leave the winner to chance."""

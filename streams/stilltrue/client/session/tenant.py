@@ -14,6 +14,7 @@ from ..encoding import as_list, id_text, now, or_now, refusals, without_none
 from ..transport.base import Envelope, Transport
 from ..types import Id, When
 from ..validation import keywords, puts, rewrites
+from ..validation.chosen_keys import with_chosen_keys
 from ..validation.erased import check_puts, list_ids
 from .shared import Session
 
@@ -66,8 +67,8 @@ class TenantSession:
         """Date, check and send puts, and return them. A shared source's chunks are not sent.
 
         `may_be_erased` sends even what an erase covers. `may_rewrite` has every record retract the
-        versions that would outrank it, which otherwise only one with `valid_from` does.
-        `defer` is as for `send`.
+        versions that would outrank it, which otherwise only one with `valid_from` does, and keep
+        the key that was chosen for its text. `defer` is as for `send`.
         """
         with refusals():
             messages = as_list(messages, "The messages")
@@ -83,7 +84,11 @@ class TenantSession:
             backdated = [put for n, put in outgoing.items() if puts.has_date(normalized[n])]
             await self.refuse_erased(topic, backdated)
         if rewritten := [put for put in outgoing.values() if may_rewrite or put.get("valid_from")]:
-            retractions = await rewrites.retractions(self.shared, rewritten)
+            pages = await rewrites.first_pages(self.shared, rewritten)
+            keyed = with_chosen_keys(rewritten, pages, self.fact_key) if may_rewrite else rewritten
+            if keyed != rewritten:
+                envelopes = await self.shared.encode_writes(topic, keyed)
+            retractions = await rewrites.retractions(self.shared, keyed, pages)
             envelopes += await self.shared.encode_writes(topic, map(self.with_tenant, retractions))
         await self._send(envelopes, defer)
         return dated

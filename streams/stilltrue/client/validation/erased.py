@@ -9,6 +9,7 @@ from msgspec import Struct
 from stilltrue_resolver import FactKey, Json, Parser, batched, grouped, limits
 
 from ..encoding import as_json, encode
+from ..transport.base import Envelope
 from .dates import date_field
 
 _KINDS = {"connections": "connection", "episodes": "episode"}
@@ -27,8 +28,16 @@ class Checked(Struct):
     """What the workers know of some puts. The lists hold their keys."""
 
     erased: list[int] = []  # in order
-    with_stored_fact: list[int] = []  # those whose record has a fact value so far
+    inferred: set[int] = set()  # those of them that would be stored with their text all the same
+    may_lose_fact: list[int] = []  # they have no fact value, but their record may have one
     unchecked: int = 0  # how many no worker answered for
+
+    def safe_to_send(self, writes: list[Envelope]) -> list[Envelope]:
+        """Return the writes, whose positions are the keys, that bring no erased text back.
+
+        The other erased ones are sent, so that the workers withhold hits on them.
+        """
+        return [write for n, write in enumerate(writes) if n not in self.inferred]
 
 
 async def check_puts(session: Checker, topic: str, puts: Mapping[int, Json]) -> Checked:
@@ -48,7 +57,9 @@ async def check_puts(session: Checker, topic: str, puts: Mapping[int, Json]) -> 
                 checked.unchecked += len(keys)
             else:
                 checked.erased += compress(keys, result["erased"])
-                checked.with_stored_fact += compress(keys, result["has_stored_fact"])
+                checked.inferred.update(compress(keys, result["inferred"]))
+                known = compress(keys, result["may_have_fact"])
+                checked.may_lose_fact += [key for key in known if "fact_id" not in messages[key]]
     checked.erased.sort()
     return checked
 
@@ -64,7 +75,7 @@ def _described(topic: str, put: Json, fact_key: FactKey) -> Json:
     message = {"id": put["id"], "at": put[date_field(topic, put)]}
     if topic == "writes":
         fact = fact_key.value(put.get("metadata"))
-        if isinstance(fact, str) or fact_key.fact(as_json(fact)):
+        if (isinstance(fact, str) and fact) or fact_key.fact(as_json(fact)):
             message["fact_id"] = fact
     else:
         message["kind"] = _KINDS.get(topic) or put["kind"]

@@ -15,22 +15,26 @@ _PAGE_SIZE = 5  # usually only the newest version matters
 _OUTRANK_NOTHING = ("retracted", "deleted", "erased")
 
 
-async def retractions(session: Checker, puts: Iterable[Json]) -> list[Json]:
-    """Return a retraction for each earlier write of a put's id that outranks it or is scheduled."""
+async def first_pages(session: Checker, puts: Iterable[Json]) -> list[Json]:
+    """Return the first page of each put's history. It is empty if no worker answers."""
+    return await _pages(session, [(put, None) for put in puts])
+
+
+async def retractions(session: Checker, puts: list[Json], pages: list[Json]) -> list[Json]:
+    """Return a retraction for each earlier write of a put's id that outranks it or is scheduled.
+
+    `pages` are the puts' first pages.
+    """
     messages: list[Json] = []
-    pending = [(put, None) for put in puts]
-    while pending:
-        pages = await session.try_asking(
-            (put["tenant"], {"op": "history", "id": put["id"], "limit": _PAGE_SIZE, "cursor": at})
-            for put, at in pending
-        )
-        asked, pending = pending, []
-        for (put, _), page in zip(asked, pages, strict=True):
+    while puts:
+        pending = []
+        for put, page in zip(puts, pages, strict=True):
             since = min(instant_of(put), wall_clock())
-            later = [old for old in page["versions"] if instant_of(old) > since] if page else []
+            later = [old for old in page["versions"] if instant_of(old) > since]
             messages += [_retraction(old) for old in later if _replaces(put, old)]
-            if page and page["cursor"] and later == page["versions"]:
+            if page["cursor"] and later == page["versions"]:
                 pending.append((put, page["cursor"]))
+        puts, pages = [put for put, _ in pending], await _pages(session, pending)
     return messages
 
 
@@ -52,6 +56,14 @@ async def follows_stored_version(session: Checker, topic: str, message: Json) ->
     stored = result.get("versions") or [e.get("episode") for e in result.get("episodes", ())]
     latest = max((date_of("writes", version) for version in stored if version), default=NEVER)
     return date_of(topic, message) <= latest + 1
+
+
+async def _pages(session: Checker, cursors: list[tuple[Json, str | None]]) -> list[Json]:
+    pages = await session.try_asking(
+        (put["tenant"], {"op": "history", "id": put["id"], "limit": _PAGE_SIZE, "cursor": cursor})
+        for put, cursor in cursors
+    )
+    return [page or {"versions": [], "cursor": None} for page in pages]
 
 
 def _replaces(put: Json, old: Json) -> bool:
