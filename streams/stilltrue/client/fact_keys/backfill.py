@@ -2,9 +2,9 @@
 
 from stilltrue_resolver import Json
 
+from ..adapters.chosen_keys import with_chosen_keys
 from ..session import TenantSession, log
 from ..validation import rewrites
-from ..validation.chosen_keys import with_chosen_keys
 from ..validation.erased import check_puts, list_ids
 from .choosing import keyed_backfill
 

@@ -7,6 +7,7 @@ from typing import Any
 from stilltrue_resolver import FactKey, Json, batched, times
 
 from ...errors import Erased, InvalidMessage
+from ..adapters.chosen_keys import has_same_date, keyed_like, with_same_text
 from ..adapters.chunks import is_shared_chunk
 from ..adapters.fields import CHOSEN, namespaced
 from ..encoding import as_json, refusals
@@ -15,7 +16,6 @@ from ..session import TenantSession, log
 from ..transport.base import Transport
 from ..transport.thread import ThreadTransport
 from ..validation import puts
-from ..validation.chosen_keys import has_same_date, keyed_like, with_same_text
 from ..validation.dates import instant_of
 from ..validation.erased import check_puts, list_ids
 from .known import KnownFacts, text_of

@@ -9,12 +9,12 @@ import msgspec
 from stilltrue_resolver import Json, Receipt
 
 from ...errors import Erased, InvalidMessage
+from ..adapters.chosen_keys import with_chosen_keys
 from ..adapters.chunks import is_shared_chunk
 from ..encoding import as_list, id_text, now, or_now, refusals, without_none
 from ..transport.base import Envelope, Transport
 from ..types import Id, When
 from ..validation import keywords, puts, rewrites
-from ..validation.chosen_keys import with_chosen_keys
 from ..validation.erased import check_puts, list_ids
 from .shared import Session
 

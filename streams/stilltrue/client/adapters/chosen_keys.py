@@ -5,10 +5,10 @@ A text that was written again without its key would leave its fact, and be curre
 
 from stilltrue_resolver import FactKey, Json
 
-from ..adapters.adapter import pick
-from ..adapters.fields import CHOSEN, MOVED
 from ..encoding import as_json
-from .dates import date_of
+from ..validation.dates import date_of
+from .adapter import pick
+from .fields import CHOSEN, MOVED
 
 
 def with_chosen_keys(puts: list[Json], pages: list[Json], fact_key: FactKey) -> list[Json]:
